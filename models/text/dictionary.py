@@ -1,0 +1,35 @@
+"""The CMU Pronouncing Dictionary."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+DATA = Path(__file__).parent / "data"
+
+
+class _Readings(Mapping[str, tuple[str, ...]]):
+    """Splits a reading on look-up: a tuple for each of 126,000 words would be slow to build."""
+
+    def __init__(self, lines: dict[str, str]) -> None:
+        self._lines = lines
+
+    def __getitem__(self, word: str) -> tuple[str, ...]:
+        return tuple(self._lines[word].partition("#")[0].split())
+
+    def __contains__(self, word: object) -> bool:
+        return word in self._lines
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+
+@cache
+def dictionary() -> Mapping[str, tuple[str, ...]]:
+    """Each lower-case word's first reading, in ARPAbet with stress digits."""
+    with (DATA / "cmudict.dict").open(encoding="utf-8") as file:
+        entries = (line.partition(" ") for line in file)
+        # Later readings are listed as "word(2)".
+        return _Readings({word: phones for word, _, phones in entries if not word.endswith(")")})
