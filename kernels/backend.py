@@ -1,0 +1,72 @@
+"""Registers the ops with torch, and sends each call to its Triton kernel or to its twin."""
+
+import functools
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, get_args
+
+import torch
+
+Backend = Literal["auto", "triton", "torch"]
+
+_library = torch.library.Library("stretto", "DEF")
+_backend: Backend = "auto"
+
+
+def current() -> Backend:
+    """The backend that `use` last set."""
+    return _backend
+
+
+def use(name: Backend) -> None:
+    """Choose the backend for the whole process.
+
+    "auto" is Triton for CUDA tensors and the twins for CPU tensors. "triton" takes CPU tensors
+    only under `TRITON_INTERPRET=1`. The twins read tensors on the host, so a CUDA graph cannot
+    capture an op under "torch".
+    """
+    global _backend
+    if name not in get_args(Backend):
+        raise ValueError(f"Unknown kernel backend {name!r}: choose from {get_args(Backend)}")
+    _backend = name
+
+
+@contextmanager
+def using(name: Backend) -> Iterator[None]:
+    """`use(name)` until the block ends."""
+    previous = _backend
+    use(name)
+    try:
+        yield
+    finally:
+        use(previous)
+
+
+def define(
+    schema: str, *, twin: Callable[..., Any], fake: Callable[..., Any], triton_module: str
+) -> Callable[..., Any]:
+    """Register an op in the `stretto` namespace and return it.
+
+    `fake` gives the shapes of the results. `triton_module` names the module of this package that
+    holds the Triton launcher, a function with the op's name.
+    """
+    name = _library.define(schema)
+
+    @functools.cache
+    def launcher() -> Callable[..., Any]:
+        return getattr(importlib.import_module(f"{__package__}.{triton_module}"), name)
+
+    def on_cpu(*args: Any) -> Any:
+        return launcher()(*args) if _backend == "triton" else twin(*args)
+
+    def on_cuda(*args: Any) -> Any:
+        # Triton launches on the current device, wherever the tensors are.
+        with torch.cuda.device_of(args[0]):
+            return twin(*args) if _backend == "torch" else launcher()(*args)
+
+    # `torch.library.custom_op` would do this too, but wraps every call in several Python layers.
+    _library.impl(name, on_cpu, "CPU")
+    _library.impl(name, on_cuda, "CUDA")
+    torch.library.register_fake(f"stretto::{name}", fake, lib=_library)
+    return getattr(torch.ops.stretto, name).default
