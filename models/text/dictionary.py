@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from pathlib import Path
 
-DATA = Path(__file__).parent / "data"
+from stretto.models.text.tables import DATA
 
 
 class _Readings(Mapping[str, tuple[str, ...]]):

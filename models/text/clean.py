@@ -1,0 +1,91 @@
+"""Strips what no language reads aloud: markdown, emoji and invisible characters."""
+
+import html
+import re
+import unicodedata
+
+# Matched at the start of a line. Segmenting uses it too, to tell a new block from a wrapped line.
+BLOCK_START = r"[ \t]*+(?:[-*+•‣◦▪][ \t]|\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~)"
+
+_LOOK_ALIKES = {
+    **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
+    **dict.fromkeys("“”„‟«»″", '"'),
+    **dict.fromkeys("‐‑‒−", "-"),
+    **dict.fromkeys("\n\r\v\f\x85\u2028", "\n"),
+    "\u2029": "\n\n",
+    "―": "—",
+    "º": "°",
+    "⁄": "/",
+    **dict.fromkeys("™℠ℹ", " "),
+    **{kept: kept for kept in "…°©▪◦"},
+}
+# Invisible, but filed by Unicode under marks and letters: variation selectors, keycaps, fillers.
+_INVISIBLE = re.compile("[\ufe00-\ufe0f\u20e3\u034f\u115f\u1160\u3164\uffa0]")
+_FIRST_IDEOGRAPH_EMOJI = "\U0001f200"
+_SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
+_ENTITY = re.compile(r"&#?\w{1,8};")
+
+_BLOCK_START = re.compile(BLOCK_START)
+_QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d) *+)*+")
+_SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: ]*+")
+_LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪] ++(?:\[[ xX]\] )?)")
+_LIST_NUMBER = re.compile(r"\A(\d{1,3})[.)] (?=\S)")
+_LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
+_TAG = re.compile(
+    r"</?(?:a|b|i|u|p|br|hr|em|strong|code|pre|span|div|li|ul|ol|sub|sup|h[1-6])"
+    r"(?: ++[\w-]++=\"[^\"<>]*+\")*+ ?/?>"
+)
+# An asterisk between numbers is a product.
+_EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])")
+
+
+def clean(text: str) -> str:
+    """Plain text, with one line for each paragraph, heading, list item or table row."""
+    blocks: list[list[str]] = [[]]
+    for line in _plain_characters(text).split("\n"):
+        line = line.strip()
+        line = _QUOTE_MARKS.sub("", line, count=1)
+        if _SILENT_LINE.fullmatch(line):
+            blocks.append([])
+            continue
+        if _BLOCK_START.match(line):
+            blocks.append([])
+        blocks[-1].append(_LIST_NUMBER.sub(r"\1, ", _LINE_MARK.sub("", line)))
+        if line.startswith(("#", "|")):
+            blocks.append([])
+    return "\n".join(filter(None, (_plain_block(" ".join(lines)) for lines in blocks)))
+
+
+def has_speech(text: str) -> bool:
+    """Whether any letter or digit is left after cleaning."""
+    return any(map(str.isalnum, clean(text)))
+
+
+def _plain_block(block: str) -> str:
+    block = _TAG.sub(" ", _LINK.sub(r"\1", block))
+    block = _EMPHASIS.sub(lambda match: match["product"] or "", block)
+    return " ".join(block.split())
+
+
+def _plain_characters(text: str) -> str:
+    text = _ENTITY.sub(lambda match: html.unescape(match[0]), text.replace("\r\n", "\n"))
+    text = _SUPERSCRIPT.sub(r"^\g<0>", text)  # or 10⁶ would become 106
+    # One character at a time: normalising a whole string is quadratic in a run of accents.
+    return text.translate({ord(char): _plain_character(char) for char in set(text)})
+
+
+def _plain_character(char: str) -> str:
+    if char in _LOOK_ALIKES:
+        return _LOOK_ALIKES[char]
+    category = unicodedata.category(char)
+    if category == "Cf" or _INVISIBLE.match(char):
+        return ""
+    if category[0] in "CZ":
+        return " "
+    plain = unicodedata.normalize("NFKC", char)
+    if category in ("So", "Sk") and char != "^" and char != "`":
+        is_picture = plain == char or char >= _FIRST_IDEOGRAPH_EMOJI
+        return " " if is_picture else plain
+    if "⁄" in plain:
+        plain = " " + plain  # or 1½ would become 11/2
+    return "".join(_LOOK_ALIKES.get(part, part) for part in plain)

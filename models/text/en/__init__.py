@@ -1,0 +1,1 @@
+"""The parts of the English front end. Callers use `stretto.models.text.english`."""

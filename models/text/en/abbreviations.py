@@ -1,0 +1,175 @@
+"""Reads titles, abbreviations, initials and Roman numerals, and knows which dots end a sentence."""
+
+import re
+
+from stretto.models.text.en import numbers
+from stretto.models.text.en.rules import Match, Rules
+from stretto.models.text.tables import any_of, word_map, word_set
+
+RULES = Rules()
+
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August", "September"),
+    *("October", "November", "December"),
+)
+SHORT_MONTHS = {month[:3]: month for month in MONTHS if month != "May"} | {"Sept": "September"}
+
+# Before a name.
+_TITLES = word_map(
+    """
+    Mr mister, Mrs missus, Ms miz, Dr doctor, Prof professor, St saint, Mt mount, Ft fort,
+    Rev reverend, Fr father, Hon honorable, Pres president, Gov governor, Sen senator,
+    Rep representative, Gen general, Col colonel, Maj major, Capt captain, Lt lieutenant,
+    Sgt sergeant, Cpl corporal, Adm admiral
+    """
+)
+_NEVER_WORDS = word_set("Mr Mrs Ms Dr St Mt Prof Capt Lt Sgt Cpl")  # so the dot is optional
+# After a name, two of the titles are places.
+_PLACES = {"St": "street", "Dr": "drive"}
+# Before a number.
+_LABELS = word_map(
+    """
+    no number, nos numbers, vol volume, fig figure, ch chapter, sec section, p page, pp pages,
+    eq equation, art article, ext extension, apt apartment, ver version, est established, ca circa
+    """
+)
+# These lead into what follows, so their dot never ends a sentence.
+_LINKS = word_map(
+    "e.g for example, i.e that is, vs versus, cf compare, approx approximately, a.k.a also known as"
+)
+_ANYWHERE = word_map(
+    """
+    etc et cetera, Jr junior, Sr senior, Inc incorporated, Ltd limited, Corp corporation,
+    Bros brothers, Ave avenue, Blvd boulevard, Rd road, Hwy highway, Dept department,
+    dept department, govt government, misc miscellaneous, Ph.D P H D, PhD P H D
+    """
+)
+# Without a dot these are words or names.
+_WITH_DOT = SHORT_MONTHS | word_map(
+    """
+    Co company, al al, Mon Monday, Tue Tuesday, Tues Tuesday, Wed Wednesday, Thu Thursday,
+    Thur Thursday, Thurs Thursday, Fri Friday
+    """
+)
+_UNITS_WITH_DOT = word_set("ft lb lbs oz tsp tbsp min hr hrs")
+
+# Capitalised, these begin a sentence and are hardly ever part of a name.
+_OPENERS = word_set(
+    """
+    A An The This That These Those There Here I You He She It We They My Your His Her Its Our Their
+    And But Or So Yet If When While Then Now Next Later After Before However Also Still Please
+    What Who Why Where How Which Is Are Was Were Did Does Can Could Would Should Let In On At For
+    As To With Some Many Most All Each Every No Not Yes Thanks
+    """
+)
+_NEXT_WORD = re.compile(r"[\s\"'“‘(*_]{0,8}([^\W_]{1,20})(\.?)")
+_LAST_WORD = re.compile(r"(?<![\w.])[\w.]+\Z")
+_INITIALS = re.compile(r"(?:[A-Za-z]\.)+[A-Za-z]|[A-Z]")
+_LOOK_BACK = 24
+
+
+def dot_ends_sentence(text: str, dot: int) -> bool:
+    """Whether the dot at this index, which has a space after it, is a full stop."""
+    found = _LAST_WORD.search(text, max(dot - _LOOK_BACK, 0), dot)
+    if not found:
+        return True
+    word = found[0]
+    if word.lower() in _LINKS or (word in _TITLES and word not in _PLACES):
+        return False
+    following = _NEXT_WORD.match(text, dot + 1)
+    if following and following[1][0].isdigit() and word.lower() in _LABELS:
+        return False
+    if word in _UNITS_WITH_DOT:
+        return not (following and following[1].islower())
+    if word in _PLACES or word in _ANYWHERE or word in _WITH_DOT or _INITIALS.fullmatch(word):
+        return _opens_sentence(text, dot + 1)
+    return True
+
+
+def full_stop(match: Match) -> str:
+    """What is left of an abbreviation's last dot: it stays only if it also ends the sentence."""
+    text, end = match.string, match.end()
+    is_last = not text[end : end + 3].strip(" \"')")
+    return "." if match[0].endswith(".") and (is_last or _opens_sentence(text, end)) else ""
+
+
+def _opens_sentence(text: str, start: int) -> bool:
+    word = _NEXT_WORD.match(text, start)
+    is_initial = word is not None and len(word[1]) == 1 and word[2] == "."
+    return word is not None and word[1] in _OPENERS and not is_initial
+
+
+@RULES.on(rf"\b({any_of(_TITLES)}|MRS?(?=\.)|DR(?=\.))\b(?!')(\.)?")
+def _title(match: Match) -> str | None:
+    title, text = match[1].capitalize(), match.string
+    following = _NEXT_WORD.match(text, match.end())
+    before_name = following and following[1][0].isupper() and following[1] not in _OPENERS
+    if title not in _NEVER_WORDS and not (match[2] and before_name):
+        return None
+    if title in _PLACES and not before_name:
+        previous = text[max(match.start() - _LOOK_BACK, 0) : match.start()].split()
+        if previous and (previous[-1][0].isupper() or previous[-1][0].isdigit()):
+            return _PLACES[title] + full_stop(match)
+    return _TITLES[title] + ("" if following else full_stop(match))
+
+
+@RULES.on(rf"(?<![\w.])(?<!\d )((?i:{any_of(_LABELS)}))\. ?(?=\d)")
+def _label(match: Match) -> str | None:
+    if match[1] in ("no", "art", "fig"):  # "I said no. 5 people left."
+        return None
+    return _LABELS[match[1].lower()]
+
+
+@RULES.on(rf"(?<![\w.])((?i:{any_of(_LINKS)}))\b\.?")
+def _link(match: Match) -> str | None:
+    return None if match[0] == "CF" else _LINKS[match[1].lower()]
+
+
+@RULES.on(rf"\b({any_of(_ANYWHERE)})\b\.?")
+def _abbreviation(match: Match) -> str:
+    return _ANYWHERE[match[1]] + full_stop(match)
+
+
+@RULES.on(rf"\b({any_of(_WITH_DOT)})\.(?=,| [a-z\d(]| {any_of([*MONTHS, *SHORT_MONTHS])}\b)")
+def _dotted_abbreviation(match: Match) -> str:
+    return _WITH_DOT[match[1]]
+
+
+RULES.replace(r"\bw/o\b", "without")
+RULES.replace(r"\bw/(?= )", "with")
+RULES.replace(r"\b[Nn]/[Aa]\b", "N A")
+
+_ROMAN = r"(?=[LXVI])(?:XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[LXVI])"
+_NUMBERED = word_set(
+    "Chapter Part Volume Book Act Scene Section Article Phase Stage Type Level War"
+)
+_MONARCHS = word_set(
+    """
+    Henry Edward George William Richard Charles James Elizabeth Mary Louis Philip John Paul Pius
+    Leo Benedict Gregory Peter Catherine Alexander Nicholas Napoleon Frederick Ramses
+    """
+)
+
+
+@RULES.on(rf"\b([A-Z][a-z]++) ({_ROMAN})\b(?!-|'[^s])")
+def _roman_numeral(match: Match) -> str | None:
+    name, numeral = match.groups()
+    value = numbers.from_roman(numeral)
+    if name in _NUMBERED:
+        return f"{name} {numbers.cardinal(value)}"
+    if len(numeral) == 1 or numeral in ("XL", "XXX") or name in _OPENERS:
+        return None  # the pronoun, an initial, a size
+    if name in _MONARCHS:
+        return f"{name} the {numbers.ordinal(value)}"
+    return f"{name} {numbers.cardinal(value)}"
+
+
+# The dots of "a.m." are left for the rules that read times.
+INITIALS = Rules()
+
+
+@INITIALS.on(
+    r"(?<![\w.'])(?:(?:[A-Za-z]\.)++(?<=\.[A-Za-z]\.)|[A-Z](?:\.[A-Z])++\b|[A-Z]\.(?= [A-Z]))"
+)
+def _initials(match: Match) -> str:
+    return " ".join(match[0].replace(".", "").upper()) + full_stop(match)

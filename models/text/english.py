@@ -1,0 +1,110 @@
+"""English text to GPT-SoVITS phones: `pronounce(normalize(text))`.
+
+Everything here is safe to call from several threads, and takes time linear in the text.
+"""
+
+import re
+from collections.abc import Iterator
+
+from stretto.models.errors import InputError
+from stretto.models.text.clean import clean
+from stretto.models.text.dictionary import dictionary
+from stretto.models.text.en import abbreviations, capitals, dates, numbers, quantities, signs
+from stretto.models.text.en.alphabet import to_ascii
+from stretto.models.text.en.guess import guess
+from stretto.models.text.en.homographs import homograph_phones
+from stretto.models.text.en.words import Phones, is_known, spell, word_phones
+from stretto.models.text.symbols import MARKS
+
+# Each stage takes the dots, dashes and digits that it understands, and leaves the rest to the next.
+_STAGES = (
+    signs.ADDRESSES,
+    signs.DASHES,
+    abbreviations.RULES,
+    dates.RULES,
+    abbreviations.INITIALS,
+    quantities.RULES,
+    signs.SYMBOLS,
+)
+_NUMERIC_STAGES = (dates.RULES, quantities.RULES)
+
+_WORD = r"'?[A-Za-z]++(?:['-][A-Za-z]++)*+'?"
+_WORD_OR_PAUSE = re.compile(rf"{_WORD}|[!,.?…]")
+_TOKEN = re.compile(rf"{_WORD}|[-!,.?…\d]")
+_DIGIT = re.compile(r"\d")
+
+
+def warm() -> None:
+    """Load every data file, so that the first request does not wait for them."""
+    dictionary()
+    pronounce("read")
+    guess("warm")
+
+
+def check(text: str) -> None:
+    """Raise `InputError` if the text has nothing to say, or letters that English cannot read."""
+    if not text.strip():
+        raise InputError("The text is empty.", param="input")
+    if not any(map(str.isalnum, to_ascii(clean(text)))):
+        raise InputError("The text has nothing to speak: no words or numbers.", param="input")
+
+
+def normalize(text: str) -> str:
+    """The words to be said, and marks for the pauses. A lone capital is a letter's name.
+
+    Raises `InputError` for letters of another script, rather than leave their words out.
+    """
+    text = to_ascii(clean(text))
+    has_digits = _DIGIT.search(text) is not None
+    for stage in _STAGES:
+        if has_digits or stage not in _NUMERIC_STAGES:
+            text = stage.apply(text)
+    tokens = capitals.resolve(_words_and_pauses(text))
+    return "".join(token if token in MARKS else " " + token for token in tokens).lstrip()
+
+
+def pronounce(normalized: str) -> list[Phones]:
+    """One tuple of phones for each word or mark, in order.
+
+    Text that was not normalised is read as it stands, with its digits one by one.
+    """
+    tokens = list(_tokens(to_ascii(normalized)))
+    words = [token.lower() for token in tokens]
+    readings: list[Phones] = []
+    for index, (token, word) in enumerate(zip(tokens, words, strict=True)):
+        if token in MARKS:
+            readings.append((token,))
+        elif token == "A":
+            readings.append(spell(word))
+        else:
+            readings.append(homograph_phones(words, index) or word_phones(word))
+    return readings
+
+
+def _words_and_pauses(text: str) -> list[str]:
+    """Keep one mark between words, and none before the first: the first that is not a comma."""
+    tokens: list[str] = []
+    for token in _WORD_OR_PAUSE.findall(text):
+        if token not in MARKS:
+            tokens.append(_unquoted(token))
+        elif tokens and tokens[-1] == ",":
+            tokens[-1] = token
+        elif tokens and tokens[-1] not in MARKS:
+            tokens.append(token)
+    return tokens
+
+
+def _tokens(text: str) -> Iterator[str]:
+    for token in _TOKEN.findall(text.replace("’", "'")):
+        if token.isdigit():
+            yield numbers.digits(token)
+        elif token in MARKS or is_known(token.lower()):
+            yield token
+        else:
+            yield from _unquoted(token).split("-")
+
+
+def _unquoted(word: str) -> str:
+    """An outer apostrophe is a quotation mark, except in listed words such as 'em and goin'."""
+    bare = word.strip("'")
+    return word if len(bare) > 1 and bare != word and is_known(word.lower()) else bare
