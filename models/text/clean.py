@@ -42,7 +42,7 @@ _EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])"
 def clean(text: str) -> str:
     """Plain text, with one line for each paragraph, heading, list item or table row."""
     blocks: list[list[str]] = [[]]
-    for line in _plain_characters(text).split("\n"):
+    for line in plain_characters(text).split("\n"):
         line = line.strip()
         line = _QUOTE_MARKS.sub("", line, count=1)
         if _SILENT_LINE.fullmatch(line):
@@ -67,7 +67,8 @@ def _plain_block(block: str) -> str:
     return " ".join(block.split())
 
 
-def _plain_characters(text: str) -> str:
+def plain_characters(text: str) -> str:
+    """One form for look-alike characters, a space for emoji, and nothing for invisible ones."""
     text = _ENTITY.sub(lambda match: html.unescape(match[0]), text.replace("\r\n", "\n"))
     text = _SUPERSCRIPT.sub(r"^\g<0>", text)  # or 10⁶ would become 106
     # One character at a time: normalising a whole string is quadratic in a run of accents.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from stretto.models.errors import InputError
-from stretto.models.text.clean import clean
+from stretto.models.text.clean import clean, plain_characters
 from stretto.models.text.dictionary import dictionary
 from stretto.models.text.en import abbreviations, capitals, dates, numbers, quantities, signs
 from stretto.models.text.en.alphabet import to_ascii
@@ -68,7 +68,7 @@ def pronounce(normalized: str) -> list[Phones]:
 
     Text that was not normalised is read as it stands, with its digits one by one.
     """
-    tokens = list(_tokens(to_ascii(normalized)))
+    tokens = list(_tokens(to_ascii(plain_characters(normalized))))
     words = [token.lower() for token in tokens]
     readings: list[Phones] = []
     for index, (token, word) in enumerate(zip(tokens, words, strict=True)):
@@ -95,7 +95,7 @@ def _words_and_pauses(text: str) -> list[str]:
 
 
 def _tokens(text: str) -> Iterator[str]:
-    for token in _TOKEN.findall(text.replace("’", "'")):
+    for token in _TOKEN.findall(text):
         if token.isdigit():
             yield numbers.digits(token)
         elif token in MARKS or is_known(token.lower()):

@@ -7,6 +7,7 @@ from stretto.models.text.en.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map, word_set
 
 RULES = Rules()
+INITIALS = Rules()  # a later stage, so that the dots of "a.m." are still there for reading times
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August", "September"),
@@ -64,7 +65,8 @@ _OPENERS = word_set(
 )
 _NEXT_WORD = re.compile(r"[\s\"'“‘(*_]{0,8}([^\W_]{1,20})(\.?)")
 _LAST_WORD = re.compile(r"(?<![\w.])[\w.]+\Z")
-_INITIALS = re.compile(r"(?:[A-Za-z]\.)+[A-Za-z]|[A-Z]")
+_INITIALS = re.compile(r"(?:[A-Za-z]\.)+[A-Za-z]|[A-HJ-Z]")  # "I." is the pronoun
+_NAME_START = re.compile(r"[A-Z\d]")
 _LOOK_BACK = 24
 
 
@@ -107,8 +109,8 @@ def _title(match: Match) -> str | None:
     if title not in _NEVER_WORDS and not (match[2] and before_name):
         return None
     if title in _PLACES and not before_name:
-        previous = text[max(match.start() - _LOOK_BACK, 0) : match.start()].split()
-        if previous and (previous[-1][0].isupper() or previous[-1][0].isdigit()):
+        *_, previous = "", *text[max(match.start() - _LOOK_BACK, 0) : match.start()].split()
+        if previous not in _OPENERS and _NAME_START.match(previous):
             return _PLACES[title] + full_stop(match)
     return _TITLES[title] + ("" if following else full_stop(match))
 
@@ -164,12 +166,8 @@ def _roman_numeral(match: Match) -> str | None:
     return f"{name} {numbers.cardinal(value)}"
 
 
-# The dots of "a.m." are left for the rules that read times.
-INITIALS = Rules()
-
-
 @INITIALS.on(
-    r"(?<![\w.'])(?:(?:[A-Za-z]\.)++(?<=\.[A-Za-z]\.)|[A-Z](?:\.[A-Z])++\b|[A-Z]\.(?= [A-Z]))"
+    r"(?<![\w.'])(?:(?:[A-Za-z]\.)++(?<=\.[A-Za-z]\.)|[A-Z](?:\.[A-Z])++\b|[A-HJ-Z]\.(?= [A-Z]))"
 )
 def _initials(match: Match) -> str:
     return " ".join(match[0].replace(".", "").upper()) + full_stop(match)

@@ -11,7 +11,7 @@ from stretto.models.text.tables import word_set
 # The dictionary has these as words, but in capitals they are nearly always spelled.
 _SPELLED = word_set("WHO LED UPS IRA SAT SEC DOE DOD EST ETA APR AMA ADA ACH ISO PHI SUV IOU EPS")
 # Two capitals are spelled, except for these.
-_SHORT_WORDS = word_set("NO GO SO DO MY ME WE HE BE BY TO OF ON UP IF IS AN AT OH")
+_SHORT_WORDS = word_set("NO GO SO DO MY ME WE HE BE BY TO OF ON UP IF IS AN OH")
 # A capital A after one of these is a label, whatever follows.
 _LABELLED = word_set("plan vitamin type grade class option letter exhibit section point row an")
 # These cannot follow an article.

@@ -1,4 +1,4 @@
-"""Reads dates, times and decades."""
+"""Reads dates, times, decades and other plural numbers."""
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.abbreviations import MONTHS, SHORT_MONTHS, full_stop
@@ -70,7 +70,7 @@ def _twelve_hour_time(match: Match) -> str:
     return f"{clock} {match['half'].upper()} M{full_stop(match) if match['dot'] else ''}"
 
 
-@RULES.on(rf"{_START}(\d\d?):([0-5]\d):([0-5]\d){_END}")
+@RULES.on(rf"{_START}(\d\d?):([0-5]\d):([0-5]\d)(?:(?=Z\b)|{_END})")
 def _time_with_seconds(match: Match) -> str:
     hour, minute, second = map(int, match.groups())
     clock = f"{numbers.cardinal(str(hour))} {numbers.pair(minute) if minute else 'hundred'}"
@@ -102,3 +102,9 @@ _DECADE_CUE = "|".join(
 @RULES.on(rf"\b([12]\d\d0|(?:{_DECADE_CUE})[1-9]0|\d{{1,4}}(?='))'?s\b")
 def _decade(match: Match) -> str:
     return numbers.plural(numbers.bare(match[1]))
+
+
+@RULES.on(r"\b(10{1,3})s(?= of\b)|(?<=[A-Z])(\d{1,3})s\b")
+def _plural_number(match: Match) -> str:
+    """As in "100s of MP3s"."""
+    return numbers.plural(numbers.cardinal(match[1] or match[2]).removeprefix("one "))

@@ -36,7 +36,8 @@ _UNITS = word_map(
     GiB gibibyte, kbps kilobit per second, Mbps megabit per second, Gbps gigabit per second,
     Hz hertz, kHz kilohertz, MHz megahertz, GHz gigahertz, W watt, kW kilowatt, MW megawatt,
     GW gigawatt, kWh kilowatt-hour, V volt, kV kilovolt, mA milliamp, mAh milliamp-hour,
-    dB decibel, kcal kilocalorie, px pixel, ° degree, °C degree celsius, °F degree fahrenheit
+    dB decibel, kcal kilocalorie, px pixel, mcm micrometer, mcs microsecond,
+    ° degree, °C degree celsius, °F degree fahrenheit
     """
 )
 # After a space these are more likely a word or a label.
@@ -82,7 +83,7 @@ def _code(match: Match) -> str:
     return f"{match[1]}{match[2]} {numbers.digits(match[3])}"
 
 
-RULES.replace(r"(?<=\d) ?[-–] ?(?=[\d.]{1,20} ?=)", "minus")
+RULES.replace(r"(?<=\d) ?[-–] ?(?=-?[\d.]{1,20} ?=)", "minus")
 RULES.replace(rf"(?<![\w%°)-])[-–](?={_CURRENCY}?\.?\d)", "negative")
 RULES.replace(r"(?<=\d) ?[x*] ?(?=\d)|(?<=\d)x\b", "times")
 RULES.replace(r"(?<=\d) / (?=\d)", "divided by")
@@ -94,7 +95,8 @@ RULES.replace(r"~ ?(?=[$£€]?\d)", "about")
 
 @RULES.on(
     rf"(?:\bUS)?(?P<sign>{_CURRENCY}|\b{any_of(_CURRENCY_CODES)}) ?(?P<amount>{_NUMBER})"
-    rf"(?:[-–](?P<upper>{_NUMBER}))?{_SCALE}{_PER}(?P<range> ?[-–] ?(?={_CURRENCY}))?(?: dollars\b)?"
+    rf"(?:[-–](?P<upper>{_NUMBER}))?{_SCALE}{_PER}"
+    rf"(?P<range> ?[-–] ?(?={_CURRENCY}))?(?: dollars\b)?"
 )
 def _money(match: Match) -> str:
     names = CURRENCIES[_CURRENCY_CODES.get(match["sign"], match["sign"])]

@@ -41,13 +41,15 @@ def _address(match: Match) -> str:
 
 
 # A dash between two numbers is left for the rules that read ranges and sums.
-DASHES.replace(r"—|--++|(?<![\dMm%]) [-–] | [-–] (?![\d$£€])|(?<=[A-Za-z])–(?=[A-Za-z])", ",")
+DASHES.replace(r"—|--++|(?<=[A-Za-z])–(?=[A-Za-z])", ",")
+DASHES.replace(r"(?<![\d%])(?<![\d ][AaPp][Mm])(?<!\.[Mm]\.) [-–] | [-–] (?![-\d$£€])", ",")
 
 _NAMES = word_map(
     """
     & and, % percent, ‰ per mille, @ at, + plus, = equals, == equals, × times, ÷ divided by,
-    ± plus or minus, ≈ approximately, ≠ is not equal to, != is not equal to, ≤ less than or equal to,
-    <= less than or equal to, ≥ greater than or equal to, >= greater than or equal to, ∞ infinity,
+    ± plus or minus, ≈ approximately, ≠ is not equal to, != is not equal to,
+    ≤ less than or equal to, <= less than or equal to, ≥ greater than or equal to,
+    >= greater than or equal to, ∞ infinity,
     √ square root of, ° degrees, °C degrees celsius, °F degrees fahrenheit, § section, © copyright,
     → to, -> to, => to
     """
@@ -59,7 +61,11 @@ def _symbol(match: Match) -> str:
     return _NAMES[match[0]]
 
 
-SYMBOLS.replace(r"(?<=[A-Za-z])\(s\)", "")
+@SYMBOLS.on(r"\b([A-Za-z]++)\(s\)")
+def _optional_plural(match: Match) -> str:
+    return match[1] + "s"
+
+
 SYMBOLS.replace(r"(?<=\w) < ", "less than")
 SYMBOLS.replace(r"(?<=\w) > ", "greater than")
 SYMBOLS.replace(r"(?<=\b[A-G])#", "sharp")

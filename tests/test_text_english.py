@@ -1,0 +1,166 @@
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stretto.models.errors import InputError
+from stretto.models.text.en.guess import guess
+from stretto.models.text.english import check, normalize, pronounce, warm
+from stretto.models.text.segment import split
+from stretto.models.text.symbols import ARPABET, MARKS
+
+READINGS = {
+    "0, 13, 105, 1005": "zero, thirteen, one hundred five, one thousand five",
+    "2" + "0" * 33: "two decillion",
+    "in 1905, 1900, 2010": "in nineteen oh five, nineteen hundred, twenty ten",
+    "12th 40th 1,000th": "twelfth fortieth one thousandth",
+    "agent 007": "agent zero zero seven",
+    ".5 or 0.25": "point five or zero point two five",
+    "v2.0 and 1.10.3": "version two point zero and one point ten point three",
+    "$0.99, $1.01": "ninety-nine cents, one dollar and one cent",
+    "$5-$10": "five dollars to ten dollars",
+    "$3k, -$4": "three thousand dollars, negative four dollars",
+    "5€, USD 20, $9/mo": "five euros, twenty dollars, nine dollars per month",
+    "9-5pm, 12:00, 00:05": "nine to five P M, twelve o'clock, twelve oh five A M",
+    "At 10 a.m. Then home.": "At ten A M. Then home.",
+    "3 March 2021": "the third of March twenty twenty-one",
+    "Jan. 5-7": "January fifth to seventh",
+    "25/12/1999": "December twenty-fifth, nineteen ninety-nine",
+    "the '80s, for 30s": "the eighties, for thirty seconds",
+    "100s of MP3s": "hundreds of M P threes",
+    "1½ tsp, 24/7": "one and a half teaspoons, twenty-four seven",
+    "10-15%": "ten to fifteen percent",
+    "5 - 3 = 2": "five minus three equals two",
+    "3 * 4, 10⁶": "three times four, ten to the power of six",
+    "1 kg, 20 m², 5 µs": "one kilogram, twenty square meters, five microseconds",
+    "a 10-km run at -5°C": "a ten kilometer run at negative five degrees celsius",
+    "5 in a row": "five in a row",
+    "(555) 123-4567": "five five five, one two three, four five six seven",
+    "St. Louis on Main St.": "saint Louis on Main street.",
+    "J. K. Rowling, etc. Then": "J K Rowling, et cetera. Then",
+    "So am I. Bob left.": "So am I. Bob left.",
+    "No. 5 vs. p. 12": "number five versus page twelve",
+    "Henry VIII, World War II": "Henry the eighth, World War two",
+    "IT IS A DOG": "it is a dog",
+    "US GPUs, UNESCO, AT&T": "U S G P U's, unesco, A T and T",
+    "A dog got an A.": "a dog got an A.",
+    "getUserID, McDonald's": "get User I D, McDonald's",
+    "www.example.io/a_b.": "www dot example dot I O slash A underscore b.",
+    "C++ and/or C#": "C plus plus and or C sharp",
+    "π ≈ 3, Straße, Łódź": "pi approximately three, Strasse, Lodz",
+    "'Get 'em,' he said": "Get 'em, he said",
+    "Well… the file(s)?!": "Well… the files?",
+    "# Title\n1. One\n2. Two\nwrapped": "Title. one, One. two, Two wrapped",
+    "<b>this</b> &amp; __that__": "this and that",
+}
+
+PRONUNCIATIONS = {
+    "unfollowed": "AH0 N F AA1 L OW0 D",
+    "dockerized": "D AA1 K ER0 AY2 Z D",
+    "webhooks": "W EH1 B HH UH1 K S",
+    "colourful": "K AH1 L ER0 F AH0 L",
+    "json's": "JH EY1 S AH0 N Z",
+    "shouldn't've": "SH UH1 D AH0 N T AH0 V",
+    "sooooo": "S OW1",
+    "xkcd": "EH1 K S K EY1 S IY1 D IY1",
+    "I used to": "AY1 Y UW1 S T T UW1",
+    "he records": "HH IY1 R IH0 K AO1 R D Z",
+    "the records": "DH AH0 R EH1 K ER0 D Z",
+    "our lives": "AW1 ER0 L AY1 V Z",
+}
+
+FRAGMENTS = [
+    *"0123456789 \n.,:;-–—/'’\"()[]*_#$€£%°&@+=<>^~|!?…aAsIXé½²",
+    *["000", "1990", "Dr", "St.", "a.m.", "May", "km", "th", "n't", "ing", "http://", ".com", " "],
+]
+
+
+def phones(text):
+    return [phone for word in pronounce(text) for phone in word]
+
+
+def random_text(rng):
+    def piece():
+        if rng.random() < 0.95:
+            return rng.choice(FRAGMENTS)
+        return chr(rng.randrange(rng.choice([0x250, 0x3400, 0x20000, 0x110000])))
+
+    return "".join(piece() for _ in range(rng.randrange(25)))
+
+
+@pytest.mark.parametrize("text", READINGS)
+def test_normalize(text):
+    assert normalize(text) == READINGS[text]
+
+
+@pytest.mark.parametrize("text", PRONUNCIATIONS)
+def test_pronounce(text):
+    assert phones(text) == PRONUNCIATIONS[text].split()
+
+
+def test_each_word_and_mark_has_its_own_tuple():
+    assert pronounce("Oh, forty-two - no!") == [
+        ("OW1",),
+        (",",),
+        ("F", "AO1", "R", "T", "IY0"),
+        ("T", "UW1"),
+        ("-",),
+        ("N", "OW1"),
+        ("!",),
+    ]
+
+
+def test_text_that_was_not_normalised_keeps_its_digits_and_accented_words():
+    assert pronounce("café 42") == pronounce("cafe four two")
+
+
+def test_the_network_gives_g2p_ens_published_example():
+    assert " ".join(guess("activationist")) == "AE2 K T IH0 V EY1 SH AH0 N IH0 S T"
+
+
+@pytest.mark.parametrize("function", [check, normalize, pronounce])
+def test_another_script_is_refused_rather_than_dropped(function):
+    with pytest.raises(InputError, match=r"Chinese letters, such as '出'"):
+        function("The sign said 出口 in red paint.")
+
+
+def test_any_string_gives_phones_from_the_table_or_an_input_error():
+    rng = random.Random(0)
+    spoken = 0
+    for _ in range(2000):
+        text = random_text(rng)
+        try:
+            check(text)
+        except InputError:
+            continue
+        spoken += 1
+        for reading in (pronounce(normalize(text)), pronounce(text)):
+            assert any(word[0] in ARPABET for word in reading), text
+            assert all(word and {*ARPABET, *MARKS}.issuperset(word) for word in reading), text
+    assert spoken > 1000
+
+
+def test_threads_agree_with_one_thread():
+    texts = [f"The {start}umptious {text}" for start in ("fl", "gr") for text in READINGS]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda text: phones(normalize(text)), texts))
+    assert together == [phones(normalize(text)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "unit",
+    ["ab", "Ab", "7", ",111", "1.", "a.", "a-", "a@", "'s", ".", " ", "[a](", "\u0301\u0323"],
+)
+def test_a_long_run_takes_linear_time(unit):
+    warm()
+
+    def seconds(length):
+        text = "a" + unit * (length // len(unit)) + "é"
+        start = time.thread_time()
+        pronounce(normalize(text))
+        list(split(text))
+        return time.thread_time() - start
+
+    # Sixteen times the length: quadratic time would be 256 times as long.
+    assert seconds(16_000) < 60 * seconds(1000) + 0.02
