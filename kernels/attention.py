@@ -36,8 +36,10 @@ def prefill_attention(
 
     A row of `spans` is (offset, length, prefix, cache row, start column). The first `prefix`
     positions see each other and nothing later; the rest see the prefix and are causal.
-    `longest` is at least the largest length.
+    The spans cover every token, and `longest` is the largest of their lengths.
     """
+    if longest > cache_layer.shape[3]:
+        raise ValueError(f"{longest} positions do not fit a row of {cache_layer.shape[3]} columns")
     return _prefill_op(q, k, v, cache_layer, spans, longest)
 
 
@@ -54,43 +56,40 @@ def _decode_twin(
     last = int(column)
     cache_layer.select(3, last).index_copy_(1, rows, torch.stack((k, v)))
 
-    # Slicing costs a call for each axis, which on a small model is more than the arithmetic.
-    plane_stride, row_stride, _, column_stride, _ = strides = cache_layer.stride()
+    plane_stride, row_stride, head_stride, column_stride, _ = cache_layer.stride()
     origin = cache_layer.storage_offset()
 
     def window(row: int, begin: int, end: int) -> tuple[Tensor, Tensor]:
-        """Views of the keys and the values in `cache_layer[:, row : row + 1, :, begin:end]`."""
-        size = (1, kv_heads, end - begin, dim)
-        offset = origin + row * row_stride + begin * column_stride
-        return (
-            cache_layer.as_strided(size, strides[1:], offset),
-            cache_layer.as_strided(size, strides[1:], offset + plane_stride),
+        """Views of the keys, transposed, and the values in `cache_layer[:, row, :, begin:end]`.
+
+        Slicing would cost a call for each axis, which on a small model exceeds the arithmetic.
+        """
+        length, offset = end - begin, origin + row * row_stride + begin * column_stride
+        keys = cache_layer.as_strided(
+            (kv_heads, dim, length), (head_stride, 1, column_stride), offset
         )
+        values = cache_layer.as_strided(
+            (kv_heads, length, dim), (head_stride, column_stride, 1), offset + plane_stride
+        )
+        return keys.float(), values.float()
 
     # Heads that share keys pose as one head's several queries, so the keys are read once.
-    queries = q.view(len(q), 1, kv_heads, -1, dim).unbind()
+    queries = (q.float() * dim**-0.5).view(q.shape[0], kv_heads, -1, dim)
     results = []
-    for entry, (query, row, start) in enumerate(
-        zip(queries, rows.tolist(), starts.tolist(), strict=True)
-    ):
+    for entry, (row, start) in enumerate(zip(rows.tolist(), starts.tolist(), strict=True)):
+        query = queries[entry]
         if start < last:
-            results.append(scaled_dot_product_attention(query, *window(row, start, last + 1)))
-        elif start > last:
-            older, newer = window(row, start, columns), window(row, 0, last + 1)
-            results.append(_attend_wrapped(query, *older, *newer))
+            keys, values = window(row, start, last + 1)
+            results.append(query.bmm(keys).softmax(-1).bmm(values))
+        elif start > last:  # Wrapped: join the two pieces' scores, not the pieces.
+            old_keys, old_values = window(row, start, columns)
+            keys, values = window(row, 0, last + 1)
+            weights = torch.cat((query.bmm(old_keys), query.bmm(keys)), dim=-1).softmax(-1)
+            old, new = weights.split_with_sizes((columns - start, last + 1), dim=-1)
+            results.append(old.bmm(old_values).baddbmm_(new, values))
         else:  # Fillers overwrite each other in the scratch row, so it is not read back.
-            results.append(v[entry, None, :, None].expand_as(query))
-    return torch.cat(results).reshape(q.shape)
-
-
-def _attend_wrapped(
-    query: Tensor, old_keys: Tensor, old_values: Tensor, new_keys: Tensor, new_values: Tensor
-) -> Tensor:
-    """Attend over a sequence in two pieces, joining their scores rather than the pieces."""
-    scaled = query.float() * query.shape[-1] ** -0.5
-    scores = torch.cat((scaled @ old_keys.float().mT, scaled @ new_keys.float().mT), dim=-1)
-    old, new = scores.softmax(-1).tensor_split((old_keys.shape[2],), dim=-1)
-    return (old @ old_values.float() + new @ new_values.float()).to(query.dtype)
+            results.append(v[entry, :, None].float().expand_as(query))
+    return torch.cat(results).view(q.shape).type_as(q)
 
 
 def _prefill_twin(

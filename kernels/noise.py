@@ -35,7 +35,7 @@ def derive_key(seed: int, segment: int) -> int:
 
 
 def normal(keys: Tensor, positions: Tensor, channels: int) -> Tensor:
-    """Standard normal float32 `[batch, time, channels]`, for int64 `[batch]` and `[batch, time]`."""
+    """Standard normal float32 `[batch, time, channels]`, for positions `[batch, time]`."""
     pairs = torch.arange(_VOCODER_STREAM, _VOCODER_STREAM + (channels + 1) // 2, device=keys.device)
     bits = random_bits(keys[:, None, None], positions[:, :, None], pairs)
     halves = bits.contiguous().view(torch.int32)[..., :channels]

@@ -51,7 +51,7 @@ def probabilities(
 ) -> Tensor:
     """The distribution that `sample` draws from, as float32 `[batch, vocabulary]`."""
     _, _, _, odds = _log_odds(logits, seen, temperature, top_k, top_p, penalty)
-    return torch.from_numpy(odds).softmax(-1).to(logits.device)
+    return torch.from_numpy(odds).double().softmax(-1).to(logits.device, torch.float32)
 
 
 @np.errstate(all="ignore")
@@ -131,7 +131,7 @@ def _nucleus(scores: Floats, top_p: float) -> Flags:
     """Which of one row's tokens top-p keeps."""
     ranked = np.sort(scores)[::-1]
     mass = np.exp(ranked - ranked[0]).cumsum(dtype=np.float64).astype(np.float32)
-    count = max(1, np.count_nonzero(mass <= top_p * mass[-1]))
+    count = max(1, int(np.count_nonzero(mass <= top_p * mass[-1])))
     kept = scores > ranked[count - 1]
     ties = np.flatnonzero(scores == ranked[count - 1])
     kept[ties[: count - np.count_nonzero(kept)]] = True

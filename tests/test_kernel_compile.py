@@ -1,0 +1,142 @@
+"""Compiles the kernels for real GPUs without one, and checks that they would fit and not spill.
+
+The launchers themselves are called, on meta tensors, so each kernel gets the constants, options
+and argument specialisations that it would get in service.
+"""
+
+import re
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+import torch
+from kernel_cases import DTYPES, INTERPRETING, Heads, Rows
+
+triton = pytest.importorskip("triton")
+
+from triton.backends.compiler import GPUTarget  # noqa: E402
+
+from stretto.kernels import attention_triton, norm_triton, sampling_triton  # noqa: E402
+
+pytestmark = pytest.mark.skipif(INTERPRETING, reason="the interpreter compiles nothing")
+
+SHARED_MEMORY_BYTES = 99 * 1024  # a block's limit on sm_86 and sm_89, the tightest common cards
+
+STARTER, GPT_SOVITS = Heads(4, 4, 32), Heads(16, 16, 32)
+COSYVOICE, GEPARD = Heads(14, 2, 64), Heads(8, 2, 256)
+HEADS = [STARTER, GPT_SOVITS, COSYVOICE, Heads(32, 8, 128), GEPARD]
+WIDTHS = [128, 512, 896, 1024, 4096]
+VOCABULARIES = [8, 1025, 3073, 6564, 6761]
+
+
+def configurations(sizes, quick):
+    """Every size in every dtype. All but the `quick` pairs are left to the full run."""
+    return [
+        pytest.param(
+            size,
+            dtype,
+            id=f"{size}-{dtype}",
+            marks=() if (size, dtype) in quick else pytest.mark.full,
+        )
+        for size in sizes
+        for dtype in DTYPES
+    ]
+
+
+@pytest.fixture(params=[80, 90], ids=["sm_80", "sm_90"])
+def compiled(request, monkeypatch):
+    """Makes a launch compile for this architecture and stop there. Lists the kernels launched."""
+    kernels = []
+
+    def compile_only(function, grid):
+        return lambda *args, **kwargs: kernels.append(
+            function.run(*args, grid=grid, warmup=True, **kwargs)
+        )
+
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", request.param, 32),
+        get_current_device=lambda: f"sm_{request.param}",  # only a key to Triton's caches
+        get_current_stream=lambda device: None,
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
+    return kernels
+
+
+def assert_fit(kernels, tmp_path):
+    for kernel in kernels:
+        cubin = tmp_path / f"{kernel.name}.cubin"
+        cubin.write_bytes(kernel.asm["cubin"])
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True
+        )
+        assert re.findall(r"(?:STACK|LOCAL):(\d+)", usage) == ["0", "0"], f"spills: {usage}"
+        assert kernel.metadata.shared <= SHARED_MEMORY_BYTES, kernel.name
+        # TF32 would lose precision unseen, and a stray float64 is very slow on most cards.
+        assert not re.search(r"\.(tf32|f64)\b", kernel.asm["ptx"]), kernel.name
+
+
+def meta(*shape, dtype=torch.int64):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def attention_inputs(heads, tokens, dtype, rows=256, columns=2000):
+    projection = meta(tokens, heads.queries + 2 * heads.kv, heads.dim, dtype=dtype)
+    return *heads.split(projection), meta(2, rows, heads.kv, columns, heads.dim, dtype=dtype)
+
+
+def launch_decode(heads, batch, dtype, **cache):
+    indices = meta(batch + 1)[1:] if batch % 2 else meta(batch)  # aligned or not
+    inputs = attention_inputs(heads, batch, dtype, **cache)
+    attention_triton.decode_attention(*inputs, indices, indices, meta(1))
+
+
+def launch_prefill(heads, spans, longest, dtype, **cache):
+    inputs = attention_inputs(heads, spans * longest, dtype, **cache)
+    attention_triton.prefill_attention(*inputs, meta(spans, 5), longest)
+
+
+@pytest.mark.parametrize(
+    ("heads", "dtype"),
+    configurations(
+        HEADS,
+        quick=[(STARTER, torch.float32), (GPT_SOVITS, torch.float16), (GEPARD, torch.bfloat16)],
+    ),
+)
+def test_attention(heads, dtype, compiled, tmp_path):
+    launch_decode(heads, 1, dtype)
+    launch_decode(heads, 256, dtype)
+    launch_prefill(heads, 3, 300, dtype)
+    names = [kernel.name for kernel in compiled]
+    assert names == ["_decode_kernel", "_merge_kernel", "_decode_kernel", "_prefill_kernel"]
+    assert_fit(compiled, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype"), configurations(WIDTHS, quick=[(512, torch.float16), (896, torch.bfloat16)])
+)
+def test_norms(width, dtype, compiled, tmp_path):
+    x, weight = meta(8, width, dtype=dtype), meta(width, dtype=dtype)
+    norm_triton.add_layer_norm(x, x, weight, weight, 1e-5)
+    norm_triton.add_rms_norm(x, x, weight, 1e-6)
+    assert len(compiled) == 2
+    assert_fit(compiled, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "dtype"),
+    configurations(VOCABULARIES, quick=[(1025, torch.float16), (3073, torch.float32)]),
+)
+def test_sampler(vocabulary, dtype, compiled, tmp_path):
+    sampling_triton.sample(*Rows.of(torch.zeros(4, vocabulary, dtype=dtype)).arguments("meta"))
+    assert len(compiled) == 1
+    assert_fit(compiled, tmp_path)
+
+
+def test_sizes_that_vary_in_service_cause_no_new_compilation(compiled):
+    for size in (1, 2, 3, 16, 17, 256):
+        cache = {"rows": 300 + size, "columns": 1000 + size}
+        launch_decode(GPT_SOVITS, size, torch.float16, **cache)
+        launch_prefill(GPT_SOVITS, size, size, torch.float16, **cache)
+    # Decoding split and whole, the merge, and prefill.
+    assert len({kernel.hash for kernel in compiled}) == 4
