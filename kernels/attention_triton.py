@@ -70,7 +70,7 @@ def prefill_attention(
     _, _, kv_heads, columns, _ = cache_layer.shape
     block_dim = _dot_size(dim)
     block_keys = _keys_per_block(block_dim, q.dtype)
-    block_queries = min(block_keys, 32) if q.dtype == torch.float32 else 64
+    block_queries = block_keys if q.dtype == torch.float32 else 64
 
     out = q.new_empty(q.shape)
     _prefill_kernel[triton.cdiv(longest, block_queries), heads, len(spans)](
@@ -102,7 +102,7 @@ def _dot_size(size: int) -> int:
 
 def _keys_per_block(block_dim: int, dtype: torch.dtype) -> int:
     """Tiles shrink as heads widen, to fit registers. Float32 has no tensor cores to hold them."""
-    elements = 2048 if dtype == torch.float32 else 8192
+    elements = 1024 if dtype == torch.float32 else 8192
     return max(min(elements // block_dim, 64), MIN_DOT_SIZE)
 
 
