@@ -1,5 +1,9 @@
 """The two ways in which a model refuses: a request it cannot speak, and files it cannot load."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """The request is at fault. `param` names the field to change."""
@@ -11,6 +15,10 @@ class InputError(ValueError):
 
 class UnknownNameError(InputError):
     """The request names a model or voice that does not exist."""
+
+    @classmethod
+    def among(cls, param: str, name: str, known: Iterable[str]) -> UnknownNameError:
+        return cls(f"There is no {param} {name[:80]!r}. Known {param}s: {', '.join(known)}.", param)
 
 
 class LoadError(RuntimeError):

@@ -1,0 +1,69 @@
+"""The start-up check of the fast path: kernels against their twins, graphs against eager steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from stretto.engine.batch import ActiveBatch
+from stretto.engine.graphs import Recorder
+from stretto.engine.plans import Admission
+from stretto.kernels import backend
+from stretto.kernels.cache import KVCache
+from stretto.models.contract import Model, Prompt
+
+STEPS = 4
+TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+
+
+class AgainstTwins(TorchDispatchMode):
+    """Runs each of our ops twice, and compares the results and whatever was written."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace != "stretto":
+            return op(*args, **(kwargs or {}))
+        copies = tree_map_only(Tensor, Tensor.clone, args)
+        with backend.using("torch"):
+            expected = op(*copies)
+        result = op(*args)
+        tolerance = TOLERANCES[args[0].dtype]
+        torch.testing.assert_close(
+            (result, args),
+            (expected, copies),
+            atol=tolerance,
+            rtol=tolerance,
+            msg=lambda detail: f"{op.name()} differs from its twin. {detail}",
+        )
+        return result
+
+
+def self_test(model: Model, prompt: Prompt, recorder: Recorder) -> None:
+    """Raise unless a few steps of the real model agree, in a small cache of their own."""
+    with AgainstTwins():
+        eager = _decode(model, prompt, None)
+    if not torch.equal(_decode(model, prompt, recorder), eager):
+        raise AssertionError("The replayed step differs from the eager one.")
+
+
+def _decode(model: Model, prompt: Prompt, recorder: Recorder | None) -> Tensor:
+    """Two requests, the second joining late, on a column that wraps."""
+    spec, spans = model.spec, len(prompt.spans)
+    cache = KVCache(spec.cache, 2 * spans, spec.dtype, spec.device)
+    batch = ActiveBatch(model, cache)
+    if recorder:
+        batch.record_graphs(recorder)
+    cache.data.zero_()
+    batch.column_on_host = spec.cache.columns - STEPS
+    batch.column.fill_(batch.column_on_host)
+    sampling = replace(spec.sampling, min_new_tokens=2 * STEPS)
+    drawn = []
+    for joined in (1, 2):
+        rows = list(range(joined * spans))
+        batch.prefill([Admission(prompt, tuple(rows[-spans:]), sampling, joined)], alone=False)
+        drawn += [batch.step(rows).clone() for _ in range(STEPS)]
+    return torch.cat(drawn)

@@ -1,0 +1,152 @@
+"""What a model family gives the engine, and what the engine gives back.
+
+A family turns text into one `Prompt` for each segment, extends every prompt by one token a step
+(`Decoder`), and turns runs of tokens into audio (`Vocoder`). A token is one or more codes.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stretto.kernels.cache import CacheShape
+from stretto.models.request import Request, Sampling
+
+Audio = NDArray[np.float32]  # mono samples in [-1, 1]
+
+# (layer, q, k, v) -> attention output, each [positions, heads, dim]. The engine binds it to the
+# cache, so no decoder handles rows, padding or columns.
+Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The facts about a loaded model that the engine and the server act on."""
+
+    sample_rate: int
+    cache: CacheShape
+    sampling: Sampling  # the defaults; `max_new_tokens` is the family's cap
+    weight_bytes: int
+    slot_bytes: int  # vocoder state for one segment
+    device: torch.device
+    dtype: torch.dtype
+    codes: int = 1  # in each token
+    voices: tuple[str, ...] = ("default",)
+    languages: tuple[str, ...] = ("auto", "en")
+    revision: str | None = None  # of the hub files in use
+
+
+class Span(NamedTuple):
+    """The positions that a prompt puts in one cache row. The first `prefix` see each other."""
+
+    length: int
+    prefix: int = 0
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Where a segment's tokens are cut into chunks. It never depends on load."""
+
+    token_seconds: float
+    opening: int  # tokens in the first chunk, the vocoder's look-ahead included
+    shortest: int  # the second chunk; each later one is twice the one before ...
+    longest: int  # ... up to this
+
+    def size(self, index: int) -> int:
+        """The tokens in chunk number `index` of a streamed segment."""
+        return min(self.shortest << (index - 1), self.longest) if index else self.opening
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prompt:
+    """One segment, ready for the device. Each family adds the fields that its networks read.
+
+    A prompt with several spans (a guided and an unguided branch, say) takes a cache row for each.
+    They join and leave together, and the segment's tokens are those of the first.
+    """
+
+    spans: tuple[Span, ...]
+    cadence: Cadence
+    pause_samples: int = 0  # of silence after the segment
+
+
+class Draw(NamedTuple):
+    """How each row of a step samples. Every field is a [batch] tensor."""
+
+    temperature: Tensor
+    top_k: Tensor
+    top_p: Tensor
+    penalty: Tensor
+    keys: Tensor  # for the noise generator
+    counts: Tensor  # tokens drawn so far
+    may_stop: Tensor  # false until the segment has `min_new_tokens`
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A request for the audio of `tokens[start:stop]`. A segment's chunks come in order.
+
+    The vocoder may hold back the audio that depends on later tokens until the `last` chunk.
+    """
+
+    slot: int
+    prompt: Prompt
+    tokens: NDArray[np.int64]  # [n, codes]: up to `stop` when streaming, else the whole segment
+    start: int
+    stop: int
+    last: bool
+    key: int  # for the noise generator
+    noise_scale: float
+
+
+class Decoder(Protocol):
+    """A model's autoregressive half, with its state for each cache row."""
+
+    def prefill(self, prompts: Sequence[Prompt], rows: Tensor, attend: Attend) -> None:
+        """Start `rows` afresh, one for each span. `attend` takes the spans packed end to end."""
+
+    def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
+        """Draw each row's next token and feed it to the network.
+
+        Returns the tokens, [batch, codes], and which rows have stopped; their token is dropped.
+        This is recorded as a CUDA graph: it must not read a tensor on the host, and may change
+        state only in place. `rows` can repeat the cache's scratch row.
+        """
+
+
+class Vocoder(Protocol):
+    """A model's audio half, with its state for each slot."""
+
+    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
+        """Each chunk's samples. A chunk that starts at 0 starts its slot afresh.
+
+        If this raises, the engine sends each chunk again alone, to find whose fault it was.
+        """
+
+
+class Model(ABC):
+    """Loaded weights and a text front end. It holds no state, so engines can share one."""
+
+    spec: Spec
+
+    @abstractmethod
+    def prompts(self, request: Request) -> Iterator[Prompt]:
+        """Prepare the request's segments, lazily and off the device's thread.
+
+        Raises `InputError` before the first prompt if the text cannot be spoken.
+        """
+
+    @abstractmethod
+    def decoder(self, rows: int) -> Decoder:
+        """A decoder for the cache rows below `rows`."""
+
+    @abstractmethod
+    def vocoder(self, slots: int) -> Vocoder:
+        """A vocoder for the slots below `slots`."""

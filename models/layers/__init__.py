@@ -1,0 +1,1 @@
+"""Networks that more than one family is built from."""

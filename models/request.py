@@ -1,0 +1,84 @@
+"""What a caller asks for, checked once for the Python API and every route."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+from stretto.models.errors import InputError
+
+MAX_TEXT_CHARACTERS = 100_000
+
+# Each numeric field's lowest and highest value.
+RANGES: dict[str, tuple[float, float]] = {
+    "speed": (0.25, 4.0),
+    "temperature": (0.0, 10.0),
+    "top_k": (0, 1_000_000),
+    "top_p": (0.0, 1.0),
+    "repetition_penalty": (0.1, 10.0),
+    "noise_scale": (0.0, 2.0),
+    "min_new_tokens": (0, 1_000_000),
+    "max_new_tokens": (1, 1_000_000),
+}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A request's settings, with the model's defaults filled in."""
+
+    temperature: float
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+    noise_scale: float
+    min_new_tokens: int
+    max_new_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Text to speak, and how. None means the model's default; docs/api.md has each field."""
+
+    text: str
+    model: str | None = None
+    voice: str | None = None
+    language: str = "auto"
+    speed: float = 1.0
+    stream: bool = True
+    normalize: bool = True
+    split: bool = True
+    seed: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    noise_scale: float | None = None
+    min_new_tokens: int | None = None
+    max_new_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.text.strip():
+            raise InputError("The text is empty.", "input")
+        if len(self.text) > MAX_TEXT_CHARACTERS:
+            raise InputError(
+                f"The text has {len(self.text):,} characters; "
+                f"the limit is {MAX_TEXT_CHARACTERS:,}.",
+                "input",
+            )
+        for name, (low, high) in RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                raise InputError(f"{name} must be between {low:,} and {high:,}.", name)
+        for name in ("seed", "top_k", "min_new_tokens", "max_new_tokens"):
+            if not isinstance(getattr(self, name), int | None):
+                raise InputError(f"{name} must be a whole number.", name)
+        if self.max_new_tokens and (self.min_new_tokens or 0) > self.max_new_tokens:
+            raise InputError("min_new_tokens is above max_new_tokens.", "min_new_tokens")
+
+    def sampling(self, defaults: Sampling) -> Sampling:
+        """This request's settings over a model's. The model's length cap cannot be raised."""
+        cap = defaults.max_new_tokens
+        if (self.min_new_tokens or 0) > cap:
+            raise InputError(f"This model makes at most {cap} tokens a segment.", "min_new_tokens")
+        given = {field.name: getattr(self, field.name) for field in fields(Sampling)}
+        given["max_new_tokens"] = min(self.max_new_tokens or cap, cap)
+        return replace(defaults, **{k: value for k, value in given.items() if value is not None})

@@ -1,0 +1,1 @@
+"""The starter voice: a small English model that needs no reference clip."""

@@ -1,0 +1,63 @@
+"""Every failure, as a status and a body in OpenAI's shape."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from stretto.engine import InputError, OverloadedError, SynthesisError
+from stretto.models.errors import UnknownNameError
+
+TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+
+
+def error_response(
+    status: int,
+    message: str,
+    param: str | None = None,
+    code: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    kind = TYPES.get(status, "invalid_request_error")
+    # As ASCII, because a message may quote text that is not valid Unicode.
+    body = json.dumps({"error": {"message": message, "type": kind, "param": param, "code": code}})
+    return Response(body, status, headers, "application/json")
+
+
+async def _respond(_: Request, error: Exception) -> Response:
+    match error:
+        case UnknownNameError():
+            return error_response(404, str(error), error.param, f"{error.param}_not_found")
+        case InputError():
+            return error_response(400, str(error), error.param)
+        case RequestValidationError():
+            return error_response(400, *_first_problem(error))
+        case OverloadedError():
+            return error_response(429, str(error), None, "queue_full", {"retry-after": "1"})
+        case HTTPException():
+            return error_response(error.status_code, error.detail, headers=error.headers)
+        case SynthesisError():
+            return error_response(500, str(error), code="synthesis_failed")
+    return error_response(500, "The server failed; see its log.")
+
+
+def _first_problem(error: RequestValidationError) -> tuple[str, str | None]:
+    problem = error.errors()[0]
+    if problem["type"] == "json_invalid":
+        cause, place = problem["ctx"]["error"], problem["loc"][-1]
+        return f"The body is not valid JSON: {cause}, at character {place}.", None
+    if len(problem["loc"]) < 2:
+        return "The body must be a JSON object, sent as Content-Type: application/json.", None
+    param = str(problem["loc"][1])
+    return f"{param}: {problem['msg']}.", param
+
+
+def handle_errors(app: FastAPI) -> None:
+    known = (InputError, RequestValidationError, OverloadedError, HTTPException, SynthesisError)
+    for kind in (*known, Exception):
+        app.add_exception_handler(kind, _respond)

@@ -1,0 +1,64 @@
+"""The server's settings: flags first, then STRETTO_* variables, then these defaults."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ByteSize, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from stretto.engine import Engine
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="STRETTO_", env_ignore_empty=True)
+
+    model: Annotated[list[str], NoDecode] = ["starter"]
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    device: str = "auto"
+    dtype: str = "auto"
+    max_batch: int | None = Field(None, ge=1)
+    max_queue: int = Field(256, ge=0)
+    memory: ByteSize | None = Field(None, gt=0)
+    api_key: SecretStr | None = Field(None, min_length=1)
+    no_guard: bool = False
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _split_variable(cls, value: object) -> object:
+        """STRETTO_MODEL separates models with semicolons; a spec may itself hold commas."""
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(";") if part.strip()]
+        return value
+
+    @field_validator("model")
+    @classmethod
+    def _distinct_names(cls, entries: list[str]) -> list[str]:
+        names = [name_and_spec(entry)[0] for entry in entries]
+        if not names or len(set(names)) < len(names):
+            raise ValueError("each model needs a name of its own: write NAME=SPEC")
+        return entries
+
+    def engine(self) -> Engine:
+        return Engine(
+            dict(map(name_and_spec, self.model)),
+            device=self.device,
+            dtype=self.dtype,
+            max_batch=self.max_batch,
+            max_queue=self.max_queue,
+            memory=self.memory,
+            guard=not self.no_guard,
+        )
+
+
+def name_and_spec(entry: str) -> tuple[str, str]:
+    """Split `[NAME=]SPEC`. The name defaults to the folder's, or the spec without its revision."""
+    folder = Path(entry).expanduser()
+    if entry and folder.is_dir():
+        return folder.resolve().name, entry
+    name, equals, spec = entry.partition("=")
+    if equals and name:
+        return name, spec
+    return entry.partition("@")[0], entry
