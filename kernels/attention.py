@@ -58,6 +58,7 @@ def _decode_twin(
 
     plane_stride, row_stride, head_stride, column_stride, _ = cache_layer.stride()
     origin = cache_layer.storage_offset()
+    narrow = cache_layer.dtype != torch.float32  # 16 bits are too few for scores
 
     def window(row: int, begin: int, end: int) -> tuple[Tensor, Tensor]:
         """Views of the keys, transposed, and the values in `cache_layer[:, row, :, begin:end]`.
@@ -71,10 +72,10 @@ def _decode_twin(
         values = cache_layer.as_strided(
             (kv_heads, length, dim), (head_stride, column_stride, 1), offset + plane_stride
         )
-        return keys.float(), values.float()
+        return (keys.float(), values.float()) if narrow else (keys, values)
 
     # Heads that share keys pose as one head's several queries, so the keys are read once.
-    queries = (q.float() * dim**-0.5).view(q.shape[0], kv_heads, -1, dim)
+    queries = (q.float() * dim**-0.5).view(q.shape[0], kv_heads, -1, dim).unbind()
     results = []
     for entry, (row, start) in enumerate(zip(rows.tolist(), starts.tolist(), strict=True)):
         query = queries[entry]
@@ -88,8 +89,9 @@ def _decode_twin(
             old, new = weights.split_with_sizes((columns - start, last + 1), dim=-1)
             results.append(old.bmm(old_values).baddbmm_(new, values))
         else:  # Fillers overwrite each other in the scratch row, so it is not read back.
-            results.append(v[entry, :, None].float().expand_as(query))
-    return torch.cat(results).view(q.shape).type_as(q)
+            results.append(v[entry, :, None].float().repeat(1, query.shape[1], 1))
+    attended = (torch.cat(results) if len(results) > 1 else results[0]).reshape(q.shape)
+    return attended.type_as(q) if narrow else attended
 
 
 def _prefill_twin(

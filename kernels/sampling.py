@@ -8,7 +8,7 @@
 5. Draw: the argmax after adding Gumbel noise. Unlike a search of the cumulative distribution, this
    changes with the rounding of the logits only when the two leaders all but tie.
 
-The twin works in NumPy: it is dozens of small operations, and torch's cost several times as much.
+The twin works in NumPy: it is dozens of small operations, each of which costs more in torch.
 """
 
 import numpy as np
@@ -85,10 +85,8 @@ def _log_odds(
     temperatures = _floats(temperature)
 
     in_play = scores >= _top_k_floor(scores, top_k.numpy(force=True))[:, None]
-    for row, (limit, heat) in enumerate(
-        zip(_floats(top_p).tolist(), temperatures.tolist(), strict=True)
-    ):
-        if heat <= 0:
+    for row, limit in enumerate(top_p.float().tolist()):
+        if temperatures[row] <= 0:
             in_play[row] = False
         elif limit < 1:
             in_play[row] &= _nucleus(scores[row], limit)
