@@ -21,16 +21,15 @@ lint: .venv/installed-dev .links
 	cd .links && ../$(BIN)/mypy --config-file ../pyproject.toml -p stretto
 
 bench: .venv/installed-dev
-	$(BIN)/python benchmarks/step.py
-	$(BIN)/python benchmarks/serving.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/over_http.py
 
 # Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy and pytest.
-gpu-check: export PYTHONPATH := $(CURDIR)/.links
-gpu-check: export PYTHONSAFEPATH := 1
+gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
 gpu-check: .links
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"
-	$(PYTHON) -m pytest -m gpu tests/test_kernel*.py tests/test_gpu.py
-	PYTHONSAFEPATH= $(PYTHON) benchmarks/device.py $(MODEL)
+	$(PYTHON) -P -m pytest -m gpu tests/test_kernel*.py tests/test_gpu.py
+	$(PYTHON) benchmarks/device.py $(MODEL)
 
 $(BIN)/pip:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Stretto needs Python 3.11 or later: try make PYTHON=python3.12')"

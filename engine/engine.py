@@ -25,7 +25,7 @@ from stretto.engine.worker import Worker
 from stretto.kernels.noise import derive_key
 from stretto.models.contract import Model, Prompt
 from stretto.models.errors import InputError, UnknownNameError
-from stretto.models.registry import load_model
+from stretto.models.registry import DEFAULT_MODEL, load_model
 from stretto.models.request import Request
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Engine:
 
     def __init__(
         self,
-        model: str | Model | Mapping[str, str | Model] = "starter",
+        model: str | Model | Mapping[str, str | Model] = DEFAULT_MODEL,
         *,
         device: str = "auto",
         dtype: str = "auto",

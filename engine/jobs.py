@@ -131,6 +131,10 @@ class Job:
         return self.unread_samples / self.lane.spec.sample_rate
 
     @property
+    def starting(self) -> bool:
+        return self.streamed and self.dry_at is None
+
+    @property
     def held_back(self) -> bool:
         return self.unread_seconds >= BUFFER_SECONDS
 

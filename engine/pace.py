@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-MEMORY = 0.95  # the weight that the past keeps at each measurement
+MEMORY = 0.99  # the weight that the past keeps at each measurement
 
 
-class Cost:
-    """Seconds for each unit of some work. Large batches count for more, as they do in the load."""
+class Rate:
+    """Seconds for each unit of something. Large batches count for more, as they do in the load."""
 
     def __init__(self) -> None:
         self._seconds = self._units = self.each = 0.0
@@ -21,6 +21,12 @@ class Cost:
 
 @dataclass
 class Pace:
-    prefill: Cost = field(default_factory=Cost)  # for a position
-    step: Cost = field(default_factory=Cost)  # for a step, at the recent batch sizes
-    vocoder: Cost = field(default_factory=Cost)  # for a second of audio
+    prefill: Rate = field(default_factory=Rate)  # for a position
+    step: Rate = field(default_factory=Rate)  # for a step, at the recent batch sizes
+    vocoder: Rate = field(default_factory=Rate)  # for a second of audio
+    speech: Rate = field(default_factory=Rate)  # of audio, for a position of the prompt
+
+    @property
+    def stream_load(self) -> float:
+        """The share of the device that one more real-time stream takes, steps aside."""
+        return self.vocoder.each + (self.prefill.each / self.speech.each if self.speech.each else 0)

@@ -12,15 +12,16 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from stretto.engine.deadlines import spare_seconds, streams_to_spare
+from stretto.engine.deadlines import listeners, spare_seconds, streams_to_spare
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.jobs import Job, Lane, Segment
 from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
 
 BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
 COMFORT_SECONDS = 2.0  # a stream with this much slack takes turns with background work
-PATIENCE_SECONDS = 0.5  # background work gets a turn this often, however many streams arrive
+PATIENCE_SECONDS = 0.25  # background work gets a turn this often, however many streams arrive
 READER_TIMEOUT_SECONDS = 600.0
+START_CHUNKS = 3  # a new stream needs this many in quick succession, so it waits for time for all
 RESERVE = 8  # background work leaves one slot in this many to streams
 
 
@@ -64,11 +65,14 @@ class Scheduler:
         for job in [job for job in self.running if job.held_back]:
             if now - job.read_at > READER_TIMEOUT_SECONDS:
                 self.end(job, SynthesisError("The client stopped reading."))
-        spare = spare_seconds(self.running, now)
+        deadlines = listeners(self.running)
+        spare, most_urgent = spare_seconds(deadlines, now), deadlines[0][1] if deadlines else None
         starved = now - self._background_at > PATIENCE_SECONDS
-        return self._prefill(now, spare, starved) or self._advance(now, spare, starved)
+        return self._prefill(now, spare, starved, most_urgent) or self._advance(now, spare, starved)
 
-    def _prefill(self, now: float, spare: float, starved: bool) -> Prefill | None:
+    def _prefill(
+        self, now: float, spare: float, starved: bool, most_urgent: Segment | None
+    ) -> Prefill | None:
         """Seat the first segment that has a claim, and those of its model that fit with it."""
         seated: list[Segment] = []
         full: set[Lane] = set()  # nobody overtakes a segment that is waiting for seats
@@ -85,7 +89,7 @@ class Scheduler:
                 full.add(lane)
                 continue
             cost += segment.prefill_cost
-            needed = job.dry_at is not None and not ahead
+            needed = segment is most_urgent or (seated and job.dry_at is not None and not ahead)
             if (seated and cost > BATCH_SECONDS) or (cost > spare and not needed):
                 break
             segment.rows = lane.rows.take(len(segment.prompt.spans))
@@ -125,7 +129,7 @@ class Scheduler:
                     places[job.lane] -= 1
                     yield job.segments[0]
 
-        if not any(job.streamed and job.dry_at is None for job in running):
+        if not any(job.starting for job in running):
             yield from (job.segments[0] for job in unstreamed)
             for job in running:
                 yield from (later for before, later in pairwise(job.segments) if before.seated)
@@ -146,7 +150,7 @@ class Scheduler:
         queue = [job.segments[0] for job in sorted(ready, key=urgency)]
         if not queue:
             return None
-        if queue[0].chunk_cost > spare:
+        if queue[0].chunk_cost * (START_CHUNKS if queue[0].job.starting else 1) > spare:
             queue.sort(key=lambda segment: urgency(segment.job, pressed=True))
         lane = queue[0].job.lane
         if queue[0].steps_to_chunk:
@@ -215,6 +219,8 @@ class Scheduler:
                 np.pad(audio, (0, chunk.prompt.pause_samples)) if chunk.last else audio, now
             )
             if chunk.last:
+                spoken = segment.drawn * chunk.prompt.cadence.token_seconds
+                plan.lane.pace.speech.record(spoken, segment.positions)
                 self._release(job.segments.popleft())
                 job.has_room.set()
                 if job.prepared and not job.segments:

@@ -22,6 +22,7 @@ class Family:
 FAMILIES = (
     Family("starter.model", ("starter",), ("starter.safetensors", "en_US-ljspeech-medium.onnx")),
 )
+DEFAULT_MODEL = "starter"
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 

@@ -9,12 +9,13 @@ from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stretto.engine import Engine
+from stretto.models.registry import DEFAULT_MODEL
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="STRETTO_", env_ignore_empty=True)
 
-    model: Annotated[list[str], NoDecode] = ["starter"]
+    model: Annotated[list[str], NoDecode] = [DEFAULT_MODEL]
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     device: str = "auto"

@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="folder for the data, checkpoints and result")
     parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"))
     parser.add_argument("--scripts", type=int, default=9000)
-    parser.add_argument("--decoder-steps", type=int, default=4000)
+    parser.add_argument("--decoder-steps", type=int, default=2400)
     parser.add_argument("--refiner-steps", type=int, default=5000)
     args = parser.parse_args()
     if not (args.wordnet / "data.noun").exists():

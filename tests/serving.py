@@ -1,0 +1,56 @@
+"""A real HTTP server on a loopback port, in a thread of the test process."""
+
+import io
+import threading
+import time
+from contextlib import contextmanager
+
+import av
+import httpx
+import numpy as np
+import uvicorn
+
+from stretto.server.app import create_app
+
+ROUTE = "/v1/audio/speech"
+
+
+class Server:
+    def __init__(self, engine, port):
+        self.engine, self.port = engine, port
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+
+    def speak(self, text="Hello there.", **fields):
+        return self.client.post(ROUTE, json={"input": text, **fields})
+
+
+@contextmanager
+def serving(engine, **options):
+    server = uvicorn.Server(uvicorn.Config(create_app(engine, **options), port=0, log_config=None))
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    wait_until(lambda: server.started or not thread.is_alive())
+    running = Server(engine, server.servers[0].sockets[0].getsockname()[1])
+    try:
+        yield running
+    finally:
+        running.client.close()
+        server.should_exit = True
+        thread.join()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+def decode(data):
+    """An audio file's samples and rate."""
+    with av.open(io.BytesIO(data)) as file:
+        frames = list(file.decode(audio=0))
+    samples = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    scale = 32768 if samples.dtype == np.int16 else 1
+    return samples.astype(np.float32) / scale, frames[0].sample_rate

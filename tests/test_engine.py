@@ -1,0 +1,241 @@
+"""The invariants, and what happens when things go wrong, on the running engine."""
+
+import asyncio
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from standins import (
+    WORDS,
+    Faulty,
+    GuidedModel,
+    TokenModel,
+    hear,
+    noise_starter,
+    random_request,
+    run,
+    small_t2s,
+    watch_plans,
+)
+
+from stretto.engine import Engine, InputError, LoadError, Request, SynthesisError, memory
+from stretto.engine.plans import Prefill, Step, Vocode
+from stretto.models.gpt_sovits.t2s import T2SDecoder
+
+
+def short_starter():
+    """The starter's own classes, with few enough columns to wrap."""
+    model = noise_starter(width=32)
+    model.spec = replace(model.spec, cache=replace(model.spec.cache, columns=101))
+    return model
+
+
+FAMILIES = {
+    "t2s": (lambda: TokenModel(small_t2s()), "|", 30),
+    "guided": (GuidedModel, "|", 30),
+    "starter": (short_starter, "? ", 60),
+}
+
+
+async def after_plans(plans, count, limit=0.05):
+    """Wait for the device to run `count` more plans, if it has that many to run."""
+    target, loop = len(plans) + count, asyncio.get_running_loop()
+    deadline = loop.time() + limit
+    while len(plans) < target and loop.time() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.0005)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(family, seed):
+    build, separator, longest = FAMILIES[family]
+    model, rng = build(), random.Random(seed)
+    requests = [random_request(rng, separator, longest) for _ in range(30)]
+    cancels = [rng.randrange(60) if rng.random() < 0.25 else None for _ in requests]
+
+    async def call(engine, plans, request, cancel):
+        with engine.stream(request) as stream:
+            if cancel is None:
+                return np.concatenate([chunk async for chunk in stream])
+            return await after_plans(plans, cancel)
+
+    async def crowded(engine):
+        plans, calls = watch_plans(engine), []
+        for request, cancel in zip(requests, cancels, strict=True):
+            calls.append(asyncio.create_task(call(engine, plans, request, cancel)))
+            await after_plans(plans, rng.randrange(8))
+        return await asyncio.gather(*calls), plans
+
+    async def alone(engine):
+        return [(await engine.synthesize(request)).samples for request in requests]
+
+    heard, plans = run(model, crowded, max_batch=6)
+    for audio, expected, cancel in zip(heard, run(model, alone), cancels, strict=True):
+        if cancel is None:
+            np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
+
+    # The run must have been the hard case: rows shared steps, and the column went right round.
+    steps = longest_run = 0
+    for plan in plans:
+        steps = 0 if isinstance(plan, Prefill) and plan.alone else steps + isinstance(plan, Step)
+        longest_run = max(longest_run, steps)
+    assert longest_run > model.spec.cache.columns
+    assert max(len(plan.segments) for plan in plans if isinstance(plan, Step)) >= 3
+
+
+def test_models_of_one_shape_share_rows_and_keep_their_own_voices():
+    models = {name: TokenModel(small_t2s()) for name in "ab"}
+    models["b"].t2s.head.weight.neg_()
+    rng = random.Random(0)
+    requests = [random_request(rng, "|", 30, model=name) for name in "ab" * 8]
+
+    async def scenario(engine):
+        assert len(engine._worker.caches) == 1
+        together = await asyncio.gather(*(hear(engine, request) for request in requests))
+        return together, [await hear(engine, request) for request in requests]
+
+    for together, alone in zip(*run(models, scenario, max_batch=3), strict=True):
+        assert together.tolist() == alone.tolist()
+
+
+def fixed(text, tokens=40, **fields):
+    return Request(text=text, min_new_tokens=tokens, max_new_tokens=tokens, **{"seed": 1} | fields)
+
+
+def test_a_newcomer_gets_audio_while_others_are_still_decoding():
+    async def scenario(engine):
+        with engine.stream(fixed("first", 1400)) as first:
+            chunks = aiter(first)
+            await anext(chunks)
+            await hear(engine, fixed("second"))
+            return engine._lanes["default"].decoding[0].drawn
+
+    assert run(TokenModel(small_t2s(1500)), scenario) < 1400
+
+
+def test_seeds_repeat_and_differ_between_requests_and_segments():
+    async def scenario(engine):
+        return [
+            (await hear(engine, fixed("same|same", seed=seed))).tolist()
+            for seed in (1, 1, 2, -1, 2**80, None, None)
+        ]
+
+    first, again, *others = run(TokenModel(small_t2s()), scenario)
+    assert first == again
+    assert first[:40] != first[40:]
+    assert len({tuple(tokens) for tokens in [first, *others]}) == 6
+
+
+def test_a_long_text_is_prepared_a_few_segments_at_a_time():
+    class Counting(TokenModel):
+        prepared_count = 0
+
+        def random_prompt(self, text):
+            self.prepared_count += 1
+            return super().random_prompt(text)
+
+    async def scenario(engine):
+        model.prepared_count = 0
+        with engine.stream(fixed("|".join(["text"] * 1000))):
+            await asyncio.sleep(1)
+
+    model = Counting(small_t2s())
+    run(model, scenario)
+    assert 0 < model.prepared_count < 20  # 1.6 s each, and nobody reads
+
+
+@pytest.mark.parametrize("stage", ["prepare", "prefill", "vocode", "nan"])
+def test_one_requests_failure_touches_no_other(stage):
+    async def scenario(engine):
+        texts = ["one", stage, "two", f"fine|{stage}|never", "three"]
+        calls = (hear(engine, fixed(text, stream=False)) for text in texts)
+        heard = await asyncio.gather(*calls, return_exceptions=True)
+        assert [type(result) for result in heard[1::2]] == [SynthesisError] * 2
+        for text, audio in zip(texts[::2], heard[::2], strict=True):
+            assert audio.tolist() == (await hear(engine, fixed(text))).tolist()
+
+    run(Faulty(small_t2s()), scenario)
+
+
+def test_a_failed_step_fails_its_batch_and_the_engine_goes_on(monkeypatch):
+    async def scenario(engine):
+        expected = await hear(engine, fixed("text"))
+        with monkeypatch.context() as patch:
+            patch.setattr(T2SDecoder, "step", lambda *_: 1 / 0)
+            with pytest.raises(SynthesisError, match="ZeroDivisionError"):
+                await hear(engine, fixed("text"))
+        assert (await hear(engine, fixed("text"))).tolist() == expected.tolist()
+
+    run(TokenModel(small_t2s()), scenario)
+
+
+def test_running_into_the_models_cap_is_an_error_unless_asked_for():
+    model = noise_starter(width=32)
+    model.spec = replace(model.spec, sampling=replace(model.spec.sampling, max_new_tokens=70))
+
+    def samples(guard=True, **fields):
+        request = Request(text="Hello.", seed=0, **fields)
+        return len(run(model, lambda engine: hear(engine, request), guard=guard))
+
+    with pytest.raises(SynthesisError, match="had not stopped at 70 tokens"):
+        samples()
+    assert samples(guard=False) == samples(max_new_tokens=70) == samples(max_new_tokens=60) + 5120
+    with pytest.raises(InputError, match="at most 70"):
+        samples(min_new_tokens=71)
+
+
+def test_an_empty_segment_is_an_error():
+    model = TokenModel(small_t2s())
+    model.t2s.head.register_forward_hook(lambda *io: io[2].index_fill(1, model.last, 99))
+    model.last = model.t2s.waves.new_tensor([39]).long()
+    with pytest.raises(SynthesisError, match="no speech"):
+        run(model, lambda engine: hear(engine, Request(text="text", min_new_tokens=0)))
+
+
+def test_stopping_ends_every_stream_and_the_engine_can_start_again():
+    engine = Engine(TokenModel(small_t2s()))
+
+    async def interrupted():
+        async with engine:
+            stream = engine.stream(fixed("|".join(["text"] * 100)))
+        with pytest.raises(SynthesisError, match="stopped"):
+            [chunk async for chunk in stream]
+
+    asyncio.run(interrupted())
+    assert engine.say(fixed("text")).samples.tolist() == engine.say(fixed("text")).samples.tolist()
+    with pytest.raises(RuntimeError, match="not running"):
+        engine.stream("text")
+
+
+def test_a_broken_loop_fails_requests_and_health():
+    async def main():
+        async with Engine(TokenModel(small_t2s())) as engine:
+            engine._worker.run = lambda plan: 1 / 0
+            with pytest.raises(SynthesisError, match="engine has failed"):
+                await hear(engine, fixed("text"))
+            assert engine.health()["status"] == "unavailable"
+
+    asyncio.run(main())
+
+
+def test_chunks_of_different_streams_share_a_batch():
+    async def scenario(engine):
+        plans = watch_plans(engine)
+        await asyncio.gather(*(hear(engine, fixed(word)) for word in WORDS))
+        return max(len(plan.chunks) for plan in plans if isinstance(plan, Vocode))
+
+    assert run(TokenModel(small_t2s()), scenario) > 1
+
+
+def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
+    spec = TokenModel(small_t2s()).spec
+    row = spec.cache.row_bytes(spec.dtype)
+    budget = spec.weight_bytes + memory.WORKING_BYTES["cpu"] + 6 * row
+    assert memory.rows_that_fit([spec], None, None) == 32
+    assert memory.rows_that_fit([spec], 100, budget) == 5
+    with pytest.raises(LoadError, match="Raise --memory"):
+        memory.rows_that_fit([spec], None, 1000)
+    (tmp_path / "memory.max").write_text(f"{budget}\n")
+    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    assert memory.rows_that_fit([spec], 100, 2**40) == 5

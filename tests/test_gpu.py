@@ -1,0 +1,64 @@
+"""The engine on a real GPU. Like everything in `make gpu-check`, it needs no download."""
+
+import asyncio
+import random
+
+import numpy as np
+import pytest
+import torch
+from standins import (
+    REFERENCE,
+    TokenModel,
+    hear,
+    noise_starter,
+    published_t2s,
+    random_request,
+    run,
+    t2s_prompt,
+)
+
+from stretto.engine import Request
+
+pytestmark = pytest.mark.gpu
+
+
+def together(requests):
+    async def scenario(engine):
+        health = engine.health()
+        assert (health["kernels"], health["graphs"], health["fallback"]) == ("triton", True, None)
+        return await asyncio.gather(*(hear(engine, request) for request in requests))
+
+    return scenario
+
+
+@pytest.mark.parametrize("name", ["tiny", "v2"])
+def test_graphed_kernels_give_upstreams_greedy_tokens(name):
+    recorded = np.load(REFERENCE / f"recorded/t2s_{name}.npz")
+    bert = torch.from_numpy(recorded["bert"]).float().T
+    prompts = {
+        "prompt": t2s_prompt(recorded["prompt_phone_ids"], recorded["prompt_tokens"], bert),
+        "no_prompt": t2s_prompt(recorded["no_prompt_phone_ids"], (), bert),
+    }
+    requests = [Request(text=mode, top_k=1) for mode in prompts]
+    heard = run(TokenModel(published_t2s(name).cuda(), prompts), together(requests), max_batch=8)
+    for mode, tokens in zip(prompts, heard, strict=True):
+        assert tokens.tolist() == recorded[f"{mode}_greedy"].tolist()
+
+
+def test_a_crowd_on_the_gpu_hears_what_each_would_alone_on_the_cpu():
+    rng = random.Random(0)
+    requests = [random_request(rng, "? ", 60) for _ in range(24)]
+
+    async def alone(engine):
+        return [await hear(engine, request) for request in requests]
+
+    heard = run(noise_starter("cuda"), together(requests), max_batch=7)
+    for audio, expected in zip(heard, run(noise_starter(), alone), strict=True):
+        np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sixteen_bits_pass_the_self_test_and_make_audio(dtype):
+    requests = [Request(text="Hello there.", min_new_tokens=80, max_new_tokens=80)] * 20
+    for audio in run(noise_starter("cuda", dtype), together(requests), max_batch=32):
+        assert len(audio) > 80 * 512 and audio.std() > 0

@@ -1,0 +1,50 @@
+"""Imports run one way, and the core needs little."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+ORDER = ["server", "engine", "models", "kernels"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("part", ORDER)
+def test_imports_run_one_way(part):
+    used = {name for path in (ROOT / part).rglob("*.py") for name in imports(path)}
+    parts = {name.split(".")[1] for name in used if name.startswith("stretto.")}
+    assert part in parts
+    assert parts <= set(ORDER[ORDER.index(part) :])
+
+
+def test_the_engine_names_no_model():
+    for path in (ROOT / "engine").glob("*.py"):
+        assert not re.search("starter|sovits|t2s|cosyvoice|gepard", path.read_text(), re.I), path
+
+
+def test_policy_has_no_tensors():
+    for name in ("scheduler", "deadlines", "jobs", "pace", "plans"):
+        assert not any(m.startswith("torch") for m in imports(ROOT / "engine" / f"{name}.py"))
+
+
+def test_the_engine_and_the_networks_import_with_torch_and_numpy_alone():
+    script = """
+import sys, numpy, torch
+before = {name.partition(".")[0] for name in sys.modules}
+import stretto.engine, stretto.models.starter.model
+added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names
+assert added == {"stretto"}, added
+"""
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)

@@ -1,0 +1,124 @@
+"""Policy, on a fake clock. The simulated CPU keeps up with about ten streams."""
+
+import numpy as np
+import pytest
+from simulation import RATE, TOKEN_SECONDS, Caller, Device, Simulation
+
+from stretto.engine import OverloadedError
+from stretto.engine.jobs import BUFFER_SECONDS, SEGMENTS_IN_FLIGHT
+from stretto.engine.plans import Step, Vocode
+from stretto.engine.scheduler import READER_TIMEOUT_SECONDS
+
+GPU = Device(prefill=(0.003, 0.0001), step=(0.001, 0.000008), vocoder=(0.003, 0.001))
+
+
+def crowd(count, over, seed=0, most_segments=6, shortest=10, **options):
+    rng = np.random.default_rng(seed)
+    lengths = (
+        rng.integers(shortest, 300, rng.integers(1, most_segments + 1)) for _ in range(count)
+    )
+    return [Caller(rng.uniform(0, over), segments.tolist(), **options) for segments in lengths]
+
+
+def assert_served(callers):
+    for caller in callers:
+        assert caller.samples == sum(caller.segments) * round(TOKEN_SECONDS * RATE)
+        assert not caller.streamed or caller.stalled == 0
+
+
+def test_eight_streams_at_once_start_soon_and_never_stall():
+    callers = Simulation().run([Caller(0, [200] * 5) for _ in range(8)])
+    assert_served(callers)
+    assert max(caller.first_audio for caller in callers) < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_overload_newcomers_wait_and_listeners_do_not_stall(seed):
+    callers = Simulation().run(crowd(50, over=5, seed=seed))
+    assert_served(callers)
+    assert max(caller.first_audio for caller in callers) > 10
+
+
+def test_streams_start_in_the_order_they_came():
+    callers = Simulation().run([Caller(index / 100, [150] * 3) for index in range(25)])
+    starts = [caller.arrives + caller.first_audio for caller in callers]
+    assert starts == sorted(starts)
+
+
+def test_a_burst_of_slow_prefills_waits_for_slack():
+    assert_served(Simulation(Device(prefill=(0, 0.3))).run(crowd(12, over=2, shortest=60)))
+
+
+def test_a_fast_device_batches_steps_and_chunks():
+    simulation = Simulation(GPU, rows=128)
+    callers = simulation.run(crowd(200, over=1, most_segments=2))
+    assert_served(callers)
+    assert max(len(plan.segments) for plan in simulation.plans if isinstance(plan, Step)) > 64
+    assert max(len(plan.segments) for plan in simulation.plans if isinstance(plan, Vocode)) > 16
+
+
+def test_a_stream_overtakes_a_backlog_of_unstreamed_requests():
+    stream = Caller(3, [200] * 3)
+    assert_served(Simulation().run([*crowd(60, over=0, streamed=False), stream]))
+    assert stream.first_audio < 0.5
+
+
+def test_an_unstreamed_request_is_not_starved_by_endless_streams():
+    whole = Caller(5, [200, 200], streamed=False)
+    streams = [Caller(index / 6, [120]) for index in range(240)]  # more than there is time for
+    assert_served(Simulation().run([*streams, whole]))
+    assert whole.finished < 10
+
+
+def test_chunk_boundaries_do_not_depend_on_load():
+    def boundaries(others):
+        simulation, caller = Simulation(), Caller(1, [92, 93, 20])  # 92 ends on a boundary
+        simulation.run([caller, *others])
+        return [
+            (chunk.start, chunk.stop, chunk.last, len(chunk.tokens))
+            for plan in simulation.plans
+            if isinstance(plan, Vocode)
+            for segment, chunk in zip(plan.segments, plan.chunks, strict=True)
+            if segment.job is caller.job
+        ]
+
+    assert boundaries([]) == boundaries(crowd(12, over=2))
+
+
+def test_a_slow_reader_holds_back_only_its_own_stream_and_times_out():
+    simulation = Simulation(rows=2)
+    idle = [Caller(0, [200] * 100, reads=False) for _ in range(3)]
+    others = crowd(4, over=20)
+    simulation.run([*idle, *others], until=120)
+    assert_served(others)
+    assert len(simulation.lane.slots.free) == len(simulation.lane.rows.free) == 2
+    for caller in idle:
+        assert 0 <= caller.job.unread_seconds - BUFFER_SECONDS <= SEGMENTS_IN_FLIGHT * 5
+
+    idle[0].reads = True
+    simulation.run([], until=60)
+    assert idle[0].samples == 100 * 200 * TOKEN_SECONDS * RATE
+    simulation.now += READER_TIMEOUT_SECONDS
+    simulation.tick()
+    assert "stopped reading" in str(idle[1].job.error)
+
+
+def test_a_full_queue_refuses_until_there_is_room():
+    simulation = Simulation(rows=2, max_queue=3)
+    for _ in range(5):
+        simulation.submit(Caller(0, [50]))
+    with pytest.raises(OverloadedError):
+        simulation.submit(Caller(0, [50]))
+    simulation.run([])
+    assert_served(simulation.run([Caller(0, [50])]))
+
+
+def test_a_cancelled_job_is_in_no_later_step():
+    simulation, leaver, stayer = Simulation(), Caller(0, [500]), Caller(0, [500])
+    simulation.run([leaver, stayer], until=0.2)
+    assert len(simulation.lane.decoding) == 2
+    simulation.scheduler.end(leaver.job)
+    simulation.plans.clear()
+    simulation.run([])
+    assert {segment.job for plan in simulation.plans for segment in plan.segments} == {stayer.job}
+    assert_served([stayer])

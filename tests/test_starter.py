@@ -1,0 +1,91 @@
+"""The starter voice on its trained weights, by ear and by its invariants."""
+
+import asyncio
+import shutil
+
+import numpy as np
+import pytest
+from listening import SENTENCES, word_error_rate
+from standins import hear, run
+
+from stretto.engine import Engine, InputError, LoadError, Request
+from stretto.models.starter import model, tokens
+
+LONG = SENTENCES[11]
+
+
+@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.full)])
+def test_whisper_understands_concurrent_requests_with_default_settings(server, every):
+    assert word_error_rate(server, SENTENCES[1::every] if every > 1 else SENTENCES) <= 0.15
+
+
+def test_streamed_and_batched_equal_whole_and_alone(starter):
+    requests = [
+        Request(text=text, seed=seed, speed=speed)
+        for seed, (text, speed) in enumerate(
+            [("No.", 1), (LONG, 1), (" ".join(SENTENCES[:3]), 1), ("Slowly.", 0.25), (LONG, 4)]
+        )
+    ]
+
+    async def scenario(engine):
+        streamed = await asyncio.gather(*(hear(engine, request) for request in requests))
+        return streamed, [(await engine.synthesize(request)).samples for request in requests]
+
+    for streamed, whole in zip(*run(starter, scenario), strict=True):
+        assert whole.std() > 0.01
+        np.testing.assert_allclose(streamed, whole, atol=1e-3, rtol=0)
+
+
+def test_the_decoder_speaks_every_phone_in_order_and_stops(starter):
+    texts = ["Oh.", "Very " * 30 + "good.", "7 " * 90, LONG, "a" * 150, *SENTENCES[:20]]
+    places = {}
+
+    class Recording:
+        def decode(self, chunks):
+            places.update({chunk.prompt: tokens.decode(chunk.tokens[:, 0])[0] for chunk in chunks})
+            return [np.zeros(1, np.float32)] * len(chunks)
+
+    async def scenario(engine):
+        engine._worker.vocoders["default"] = Recording()
+        await asyncio.gather(*(engine.synthesize(Request(text=text, seed=0)) for text in texts))
+
+    run(starter, scenario)
+    assert len(places) >= len(texts)
+    for prompt, spoken in places.items():
+        assert spoken[np.diff(spoken, prepend=-1) != 0].tolist() == [*range(len(prompt.phones))]
+
+
+def test_speed_scales_the_length(starter):
+    engine = Engine(starter)
+    normal, fast = (engine.say(Request(text="Good morning.", seed=0, speed=s)) for s in (1, 2))
+    assert normal.sample_rate == 22_050
+    assert len(normal.samples) / len(fast.samples) == pytest.approx(2, rel=0.02)
+
+
+def test_text_that_overflows_a_script_is_cut_without_loss_or_refused_unsplit(starter):
+    text = "7 " * 100  # 200 characters, 500 phones
+    scripts = [prompt.phones // 2 for prompt in starter.prompts(Request(text=text))]
+    assert max(map(len, scripts)) <= tokens.PLACES
+    assert sum((script == tokens.PHONE_IDS["V"]).sum() for script in scripts) == 100
+    with pytest.raises(InputError, match="Leave split on"):
+        next(starter.prompts(Request(text=text, split=False)))
+
+
+def test_tokens_give_back_the_timing_they_were_made_from():
+    places, before, after = tokens.decode(tokens.encode(np.array([1, 3, 2])))
+    assert places.tolist() == [0, 1, 1, 1, 2, 2]
+    assert before.tolist() == [0, 0, 1, 2, 0, 1]
+    assert after.tolist() == [0, 2, 1, 0, 1, 0]
+
+
+def test_the_shipped_weights_are_small():
+    assert model.WEIGHTS.stat().st_size < 12e6
+
+
+def test_a_folder_can_hold_the_weights_and_a_damaged_file_is_named(tmp_path):
+    shutil.copy(model.WEIGHTS, tmp_path)
+    assert Engine(str(tmp_path)).say("Hello.").samples.std() > 0.01
+    for name in ("en_US-ljspeech-medium.onnx", "starter.safetensors"):
+        (tmp_path / name).write_bytes(b"<html>Not found</html>")
+        with pytest.raises(LoadError, match=name):
+            Engine(str(tmp_path))

@@ -1,0 +1,142 @@
+"""What a CUDA graph needs of the step, checked without a GPU, and the start-up self-test."""
+
+import asyncio
+import random
+
+import pytest
+import torch
+from standins import TokenModel, hear, noise_starter, random_request, run, small_t2s
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from stretto.engine import Request
+from stretto.engine.batch import ActiveBatch
+from stretto.engine.graphs import buckets
+from stretto.engine.plans import Admission
+from stretto.kernels import backend
+from stretto.kernels.cache import KVCache
+
+aten = torch.ops.aten
+PROBE = Request(text="Hello there.")
+# Each of these gives a model on a device.
+FAMILIES = {
+    "t2s": lambda device: TokenModel(small_t2s().to(device)),
+    "starter": lambda device: noise_starter(device, width=32),
+}
+
+
+class Watch(TorchDispatchMode):
+    """Fails on an op that would wait for the device, or that mixes in a tensor from the host."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.device, self.ours = device, set()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if op.overloadpacket in (aten.index, aten.index_put, aten.index_put_):
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}
+        assert not waits, f"{op} waits for the device"
+        assert op.overloadpacket is not aten.lift_fresh, "a tensor is made from a Python value"
+        result = op(*args, **(kwargs or {}))
+        for tensor in tensors + [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]:
+            assert tensor.device.type == self.device, f"{op} touches a tensor on the host"
+        if op.namespace == "stretto":
+            self.ours.add(op.overloadpacket.__name__)
+        return result
+
+
+def prefilled(model):
+    spec = model.spec
+    batch = ActiveBatch(model, KVCache(spec.cache, 4, spec.dtype, spec.device))
+    batch.prefill([Admission(next(model.prompts(PROBE)), (2,), spec.sampling, 0)], alone=True)
+    batch._list([2])
+    return batch
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(family, device):
+    """On the meta device tensors have no values, so any read of one raises, even `tolist`."""
+    batch = prefilled(FAMILIES[family](device))
+    with Watch(device) as watch:
+        assert batch.advance(4).shape == (4, 2)
+    assert watch.ours == {"decode_attention", "add_layer_norm", "sample"}
+
+
+@pytest.mark.parametrize(
+    ("device", "fault"),
+    [
+        ("cpu", lambda x: x[0].item()),
+        ("cpu", lambda x: x[x > 0]),
+        ("cpu", lambda x: x.nonzero()),
+        ("cpu", lambda x: x + torch.tensor([1.0])),
+        ("meta", lambda x: x[torch.arange(2)]),
+    ],
+)
+def test_the_watch_catches_what_it_is_for(device, fault):
+    x = torch.ones(3, device=device)
+    with pytest.raises(AssertionError), Watch(device):
+        fault(x)
+
+
+def traced(function):
+    """Like a CUDA graph: the ops of one call, with every Python value frozen and one output."""
+    graph, output = make_fx(function)(), function()
+    return lambda: output.copy_(graph())
+
+
+def speed_up(engine, model, recorder=traced):
+    engine._worker.speed_up({"default": next(model.prompts(PROBE))}, lambda: recorder)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_step_traced_once_and_replayed_equals_the_eager_one(family):
+    model, rng = FAMILIES[family]("cpu"), random.Random(0)
+    requests = [random_request(rng, "|" if family == "t2s" else "? ", 30) for _ in range(12)]
+
+    async def scenario(engine):
+        eager = [await hear(engine, request) for request in requests]
+        speed_up(engine, model)
+        assert engine.health()["graphs"]
+        return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
+
+    for eager, replayed in zip(*run(model, scenario, max_batch=7), strict=True):
+        torch.testing.assert_close(replayed, eager, atol=1e-3, rtol=0)
+
+
+def test_buckets_cover_every_size_with_few_fillers():
+    for rows in (1, 3, 16, 17, 256):
+        sizes = buckets(rows)
+        assert sizes == sorted(set(sizes)) and sizes[-1] == rows
+        assert all(min(s for s in sizes if s >= n) - n < 16 for n in range(1, rows + 1))
+
+
+def stale(function):
+    result = function()
+    return lambda: result
+
+
+@pytest.mark.parametrize("fault", ["kernel", "graph"])
+def test_a_failed_self_test_falls_back_and_says_so(fault, monkeypatch, caplog):
+    model, layer_norm = FAMILIES["t2s"]("cpu"), torch.layer_norm
+
+    def wrong_unless_twin(*args, **kwargs):
+        return layer_norm(*args, **kwargs) + (fault == "kernel" and backend.current() != "torch")
+
+    async def scenario(engine):
+        request = Request(text="text", seed=0, max_new_tokens=20)
+        expected = await hear(engine, request)
+        monkeypatch.setattr(torch, "layer_norm", wrong_unless_twin)
+        speed_up(engine, model, stale if fault == "graph" else traced)
+        assert (await hear(engine, request)).tolist() == expected.tolist()
+        return engine.health()
+
+    with backend.using("auto"):
+        health = run(model, scenario)
+    assert (health["kernels"], health["graphs"]) == ("torch", False)
+    assert ("add_layer_norm" if fault == "kernel" else "replayed") in health["fallback"]
+    assert "SELF-TEST FAILED" in caplog.text
