@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 
@@ -24,3 +26,17 @@ def server(starter):
 
     with serving(Engine({"starter": starter})) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Writes a GPT-SoVITS folder of stand-in weights, once for each set of arguments."""
+    from reference.gpt_sovits.make_checkpoint import make_checkpoint
+
+    @cache
+    def write(name, finetuned=False, plain_zip=False, seed=0):
+        folder = tmp_path_factory.mktemp(name)
+        make_checkpoint(name, folder, seed, finetuned=finetuned, plain_zip=plain_zip)
+        return folder
+
+    return write
