@@ -1,0 +1,238 @@
+"""What a T2S or SoVITS file holds. Sizes and versions come from the tensors where they can."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from stretto.models.errors import LoadError
+from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
+from stretto.models.layers.vits import VitsConfig
+from stretto.models.pickles import check_tensors, read_torch, version_header
+from stretto.models.weights import rename
+
+Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]
+
+POSITIONS = 2560  # the same for every T2S file, so that fine-tunes share a cache
+SAMPLE_RATE = 32_000
+HOP = 640
+FFT_SIZE = 2048
+V1_PHONES = 322
+PRO_WIDTH = 512  # of the decoder; v2ProPlus is wider
+
+CODEBOOK = "quantizer.vq.layers.0._codebook.embed"
+GROUPS = ("enc_p.", "flow.", "dec.", "ref_enc.", "ssl_proj.", "quantizer.")
+PRO_GROUPS = ("sv_emb.", "ge_to512.", "prelu.")
+TRAINING_ONLY = re.compile(r"enc_q\.|quantizer\..*\.(inited|cluster_size|embed_avg)$")
+LATER_HEADERS = {"02": "v3", "03": "v3 LoRA", "04": "v4 LoRA"}
+LATER_GROUPS = ("cfm.", "bridge.", "wns1.", "linear_mel.")
+# torch has two spellings of weight norm: the newer, and the one in the published files.
+WEIGHT_NORM_NAMES = {
+    "parametrizations.weight.original0": "weight_g",
+    "parametrizations.weight.original1": "weight_v",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class SovitsFile:
+    path: Path
+    version: Version
+    weights: dict[str, Tensor] = field(repr=False)  # under the published names, as stored
+    vits: VitsConfig
+    heads: int  # of enc_p's encoders
+    sample_rate: int
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the file's name in front of a LoadError's message, unless it is there already."""
+    try:
+        yield
+    except LoadError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise LoadError(f"{path}: {error}") from error
+
+
+def read_t2s(path: Path) -> T2S:
+    """The network in a GPT file, on the CPU in float32."""
+    with blaming(path):
+        weights, config = _read(path, "T2S")
+        weights = check_tensors(weights)
+        tokens, width = _shape(weights, "model.ar_audio_embedding.word_embeddings.weight", 2)
+        phones, _ = _shape(weights, "model.ar_text_embedding.word_embeddings.weight", 2)
+        _, bert_width = _shape(weights, "model.bert_proj.weight", 2)
+        layers = _count(weights, "model.h.layers.")
+        heads = _heads(config, "head", width)
+        # The tensors alone cannot show that the last layers are gone.
+        if _whole(config["model"].get("n_layer", layers), "model.n_layer") > layers:
+            raise LoadError(f"The checkpoint lacks the tensors model.h.layers.{layers}.*.")
+        sizes = T2SConfig(layers, width, heads, phones, tokens, bert_width, POSITIONS)
+        with torch.device("meta"):
+            wanted = T2S(sizes).state_dict()
+        # Checked before renaming, so that a message gives the name that is in the file.
+        published = {ours: theirs for theirs, ours in reversed(PUBLISHED_NAMES.items()) if ours}
+        _match(weights, {f"model.{name}": t for name, t in rename(wanted, published).items()})
+        return T2S.load(sizes, weights)
+
+
+def read_sovits(path: Path) -> SovitsFile:
+    """The tensors of a SoVITS file that inference uses, and the sizes to build it with."""
+    with blaming(path):
+        if later := LATER_HEADERS.get(version_header(path) or ""):
+            raise _unsupported(later)
+        weights, config = _read(path, "SoVITS")
+        used = {name: tensor for name, tensor in weights.items() if not TRAINING_ONLY.match(name)}
+        weights = rename(check_tensors(used), WEIGHT_NORM_NAMES)
+        for name in weights:
+            stray_code = name.startswith("quantizer.") and name != CODEBOOK
+            if stray_code or not name.startswith(GROUPS + PRO_GROUPS):
+                raise LoadError(f"The checkpoint has an unexpected tensor, {name}.")
+        _shape(weights, CODEBOOK, 2)
+        _check_audio_settings(config)
+        vits = _vits_config(weights, config)
+        phones, width = _shape(weights, "enc_p.text_embedding.weight", 2)
+        version: Version = "v1" if phones == V1_PHONES else "v2"
+        if any(name.startswith(PRO_GROUPS) for name in weights):
+            for name, axes in ("sv_emb.weight", 2), ("ge_to512.weight", 2), ("prelu.weight", 1):
+                _shape(weights, name, axes)
+            version = "v2ProPlus" if vits.width > PRO_WIDTH else "v2Pro"
+        heads = _heads(config, "n_heads", width)
+        return SovitsFile(path, version, weights, vits, heads, SAMPLE_RATE)
+
+
+def _read(path: Path, wanted: str) -> tuple[dict[str, Any], Any]:
+    """The weights and config of a file, which must be of the `wanted` kind."""
+    contents = read_torch(path)
+    fields = contents if isinstance(contents, dict) else {}
+    weights = fields.get("weight")
+    if not isinstance(weights, dict) or not all(isinstance(name, str) for name in weights):
+        if fields.keys() & {"optimizer", "optimizer_states"}:
+            raise LoadError(
+                "This is a snapshot for resuming training. Use the file that training exports to "
+                "GPT_weights or SoVITS_weights."
+            )
+        raise LoadError(f"This is not a {wanted} file: it has no `weight` entry of named tensors.")
+    if "lora_rank" in fields:
+        raise _unsupported("v3 or v4 LoRA")
+    if any(name.startswith(LATER_GROUPS) for name in weights):
+        raise _unsupported("v3 or v4")
+    for kind, prefix in ("T2S", "model.ar_"), ("SoVITS", "enc_p."):
+        if any(name.startswith(prefix) for name in weights):
+            if kind == wanted:
+                return weights, fields.get("config")
+            raise LoadError(
+                f"This is a {kind} file, where a {wanted} file is needed. A pair is the T2S (GPT) "
+                "file, usually .ckpt, then the SoVITS file, usually .pth."
+            )
+    raise LoadError(f"This is not a {wanted} file: its tensors are another model's.")
+
+
+def _unsupported(version: str) -> LoadError:
+    return LoadError(
+        f"This is a GPT-SoVITS {version} file. v3 and v4 are not supported; "
+        "v1, v2, v2Pro and v2ProPlus are."
+    )
+
+
+def _check_audio_settings(config: Any) -> None:
+    standard = {
+        "sampling_rate": SAMPLE_RATE,
+        "hop_length": HOP,
+        "filter_length": FFT_SIZE,
+        "win_length": FFT_SIZE,
+    }
+    for key, wanted in standard.items():
+        if (found := _whole(_setting(config, "data", key), f"data.{key}")) != wanted:
+            raise LoadError(f"The config's data.{key} is {found}; only {wanted} is supported.")
+
+
+def _vits_config(weights: Mapping[str, Tensor], config: Any) -> VitsConfig:
+    """Strides and dilations leave no mark on the tensors, so they come from the config."""
+    key = "upsample_rates"
+    rates = _wholes(_setting(config, "model", key), f"model.{key}")
+    if math.prod(rates) != HOP:
+        raise LoadError(f"The config's model.{key} do not multiply to the hop, {HOP}.")
+    key = "resblock_dilation_sizes"
+    chains = _setting(config, "model", key)
+    dilations = tuple(_wholes(chain, f"model.{key}") for chain in _items(chains, f"model.{key}"))
+    paired = not any(name.startswith("dec.resblocks.0.convs.") for name in weights)
+
+    def taps(conv: str) -> int:
+        folded = f"{conv}.weight" in weights
+        return _shape(weights, f"{conv}.weight" if folded else f"{conv}.weight_v", 3)[2]
+
+    width, channels, _ = _shape(weights, "dec.conv_pre.weight", 3)
+    first = "convs1.0" if paired else "convs.0"
+    return VitsConfig(
+        width=width,
+        rates=rates,
+        upsample_kernels=tuple(taps(f"dec.ups.{i}") for i in range(len(rates))),
+        block_kernels=tuple(taps(f"dec.resblocks.{i}.{first}") for i in range(len(dilations))),
+        block_dilations=dilations,
+        paired=paired,
+        speaker=_shape(weights, "dec.cond.weight", 3)[1],
+        channels=channels,
+        hidden=_shape(weights, "flow.flows.0.pre.weight", 3)[0],
+    )
+
+
+def _shape(weights: Mapping[str, Tensor], name: str, axes: int) -> torch.Size:
+    if name not in weights:
+        raise LoadError(f"The checkpoint lacks the tensor {name}.")
+    shape = weights[name].shape
+    if len(shape) != axes or 0 in shape:
+        raise LoadError(f"The tensor {name} has shape {list(shape)}, not {axes} non-empty axes.")
+    return shape
+
+
+def _count(weights: Mapping[str, Tensor], prefix: str) -> int:
+    """How many numbered layers lie under `prefix`. A file with none lacks its first."""
+    rests = [name.removeprefix(prefix) for name in weights if name.startswith(prefix)]
+    return len({rest.partition(".")[0] for rest in rests}) or 1
+
+
+def _match(weights: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
+    for name, like in wanted.items():
+        if (shape := _shape(weights, name, like.ndim)) != like.shape:
+            raise LoadError(f"The tensor {name} has shape {list(shape)}, not {list(like.shape)}.")
+    if extra := weights.keys() - wanted.keys():
+        raise LoadError(f"The checkpoint has an unexpected tensor, {min(extra)}.")
+
+
+def _heads(config: Any, key: str, width: int) -> int:
+    heads = _whole(_setting(config, "model", key), f"model.{key}")
+    if width % heads:
+        raise LoadError(f"The config's model.{key}, {heads}, does not divide the width, {width}.")
+    return heads
+
+
+def _setting(config: Any, section: str, key: str) -> Any:
+    fields = config.get(section) if isinstance(config, dict) else None
+    if not isinstance(fields, dict) or key not in fields:
+        raise LoadError(f"The config lacks {section}.{key}.")
+    return fields[key]
+
+
+def _whole(value: Any, name: str) -> int:
+    if type(value) is not int or not 0 < value < 2**20:
+        raise LoadError(f"The config's {name} is not a plausible whole number.")
+    return value
+
+
+def _items(value: Any, name: str) -> tuple[Any, ...]:
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= 16:
+        raise LoadError(f"The config's {name} is not a short list.")
+    return tuple(value)
+
+
+def _wholes(value: Any, name: str) -> tuple[int, ...]:
+    return tuple(_whole(item, name) for item in _items(value, name))
