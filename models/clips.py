@@ -1,0 +1,226 @@
+"""Decodes a reference clip, in whatever form a recorder, a phone or a browser saved it."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.models.errors import InputError
+from stretto.models.voice import Clip
+
+if TYPE_CHECKING:
+    from av import AudioFrame, AudioStream
+    from av.container import InputContainer
+
+MAX_BYTES = 10 * 2**20
+MIN_SECONDS, MAX_SECONDS = 0.5, 60
+MIN_RATE, MAX_RATE = 8000, 96000
+MAX_CHANNELS = 8
+SILENCE = 1e-3  # a peak of -60 dBFS
+MAX_PEAK = 100  # float audio may pass full scale, though not by 40 dB
+PADDING_SECONDS = 0.2  # how much more than the audio a lossy file's stated length may count
+UNKNOWN_WAV_SIZE = 0x7FF00000  # programs that write to a pipe state about 2 or 4 GiB
+
+FORMATS = "wav, mp3, m4a, aac, ogg, flac or webm"
+PCM = "u8 s16le s16be s24le s24be s32le s32be f32le f32be f64le f64be alaw mulaw"
+CODECS = "mp3float mp3 aac alac flac vorbis libvorbis opus libopus adpcm_ima_wav adpcm_ms"
+# FFmpeg picks a demuxer by content, and some (playlists, concat) open the files and URLs that the
+# content names. Listing the codecs keeps it from decoding cover art and video while it probes.
+RESTRICTIONS = {
+    "format_whitelist": "wav,mp3,mov,aac,ogg,flac,matroska",
+    "protocol_whitelist": "none",
+    "codec_whitelist": ",".join([*CODECS.split(), *(f"pcm_{kind}" for kind in PCM.split())]),
+}
+SIGNATURE = re.compile(rb"RIFF....WAVE|ID3|....ftyp|OggS|fLaC|\x1a\x45\xdf\xa3", re.DOTALL)
+
+TOO_LARGE = f"is too large: the limit is {MAX_BYTES // 2**20} MiB"
+TRUNCATED = "is truncated: the file ends before its audio does"
+DAMAGED = "is damaged: part of its audio cannot be decoded"
+
+
+class _UnusableError(Exception):
+    """Its message completes the sentence "The clip ..."."""
+
+
+def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
+    """The mean of a file's channels, at the file's own rate."""
+    try:
+        clip = _decode(data)
+        _check_samples(clip)
+    except _UnusableError as problem:
+        raise InputError(f"The clip {problem}.", param) from None
+    return clip
+
+
+def clip_from_data_uri(uri: str, param: str = "ref_audio") -> Clip:
+    """Decode `data:[TYPE][;base64],DATA`. The type is ignored, as an extension would be."""
+    header, comma, payload = uri.strip().partition(",")
+    if not comma or not header.lower().startswith("data:"):
+        raise InputError(
+            f"{param} must be a data: URI, such as data:audio/wav;base64,UklGR..., "
+            "never a URL or a path.",
+            param,
+        )
+    try:
+        data = unquote_to_bytes(payload)
+        if header.lower().endswith(";base64"):
+            # Encoders differ: some wrap lines, drop the padding or use the URL-safe alphabet.
+            digits = b"".join(data.split()).rstrip(b"=")
+            data = base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)
+    except ValueError:
+        raise InputError(f"The data in {param} is not valid base64.", param) from None
+    return decode_clip(data, param)
+
+
+def _decode(data: bytes) -> Clip:
+    import av
+
+    if not data:
+        raise _UnusableError("is an empty file")
+    if len(data) > MAX_BYTES:
+        raise _UnusableError(TOO_LARGE)
+    if _wav_is_cut(data) or _ogg_is_cut(data):
+        raise _UnusableError(TRUNCATED)
+    try:
+        file = av.open(io.BytesIO(data), "r", options=RESTRICTIONS, metadata_errors="ignore")
+    except (av.FFmpegError, ValueError, OSError):
+        if SIGNATURE.match(data):
+            raise _UnusableError("is damaged or truncated: its header cannot be read") from None
+        raise _UnusableError(f"is not audio in a supported format: {FORMATS}") from None
+    with file:
+        stream = _audio_stream(file)
+        try:
+            clip = _join(_frames(file, stream))
+        except (av.FFmpegError, ValueError, OSError):
+            raise _UnusableError(DAMAGED) from None
+        stated = _stated_seconds(file, stream, data)
+        if clip.seconds < stated - (1e-6 if file.format.name == "flac" else PADDING_SECONDS):
+            raise _UnusableError(
+                f"is truncated or damaged: only {clip.seconds:.2f} of its {stated:.2f} seconds "
+                "can be decoded"
+            )
+    return clip
+
+
+def _audio_stream(file: InputContainer) -> AudioStream:
+    if not file.streams.audio:
+        raise _UnusableError("has no audio track")
+    stream = file.streams.audio[0]
+    decoder = stream.codec_context
+    if decoder is None or decoder.name not in RESTRICTIONS["codec_whitelist"].split(","):
+        raise _UnusableError("uses a codec that is not supported: save it as PCM wav, flac or mp3")
+    if decoder.name == "flac":  # Its frames have checksums, which FFmpeg ignores unless asked.
+        decoder.options = {"err_detect": "crccheck+explode"}
+    return stream
+
+
+def _frames(file: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
+    """Only the last packet may fail to decode, because that is where taggers append things."""
+    import av
+
+    failed = False
+    for packet in file.demux(stream):
+        if failed and packet.size:
+            raise _UnusableError(DAMAGED)
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            failed = True
+
+
+def _join(frames: Iterator[AudioFrame]) -> Clip:
+    """Checks the length frame by frame: a few kilobytes can decode to hours."""
+    pieces, length, rate = [], 0, 0
+    for frame in frames:
+        if rate and frame.sample_rate != rate:
+            raise _UnusableError("is damaged: its sample rate changes partway")
+        rate = frame.sample_rate
+        if not MIN_RATE <= rate <= MAX_RATE:
+            raise _UnusableError(f"has a sample rate of {rate} Hz: use {MIN_RATE} to {MAX_RATE}")
+        length += frame.samples
+        if length > MAX_SECONDS * rate:
+            raise _UnusableError(f"is too long: the limit is {MAX_SECONDS} seconds")
+        pieces.append(_mono(frame))
+    if not pieces:
+        raise _UnusableError("is empty or truncated: it has a header and no audio")
+    return Clip(np.concatenate(pieces), rate)
+
+
+def _mono(frame: AudioFrame) -> NDArray[np.float32]:
+    channels = frame.layout.nb_channels
+    if channels > MAX_CHANNELS:
+        raise _UnusableError(f"has {channels} channels: the limit is {MAX_CHANNELS}")
+    raw = frame.to_ndarray()
+    if not frame.format.is_planar:
+        raw = raw.reshape(-1, channels).T
+    with np.errstate(invalid="ignore", over="ignore"):  # Such samples are refused afterwards.
+        samples = raw.mean(axis=0, dtype=np.float64)
+        if raw.dtype.kind != "f":  # 24-bit samples arrive in the high bits of 32.
+            samples /= 2 ** (8 * raw.itemsize - 1)
+        if raw.dtype.kind == "u":
+            samples -= 1
+        return samples.astype(np.float32)
+
+
+def _check_samples(clip: Clip) -> None:
+    if clip.seconds < MIN_SECONDS:
+        milliseconds = int(clip.seconds * 1000)
+        raise _UnusableError(f"is too short: {milliseconds} ms, under {MIN_SECONDS} seconds")
+    if not np.isfinite(clip.samples).all():
+        raise _UnusableError("has samples that are not finite (NaN or infinity)")
+    if np.abs(clip.samples).max() > MAX_PEAK:
+        raise _UnusableError("has float samples far out of range: scale them to between -1 and 1")
+    if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.
+        raise _UnusableError("is silent")
+
+
+# FFmpeg decodes what there is of a file that was cut short, and reports nothing. A clip that has
+# lost its end no longer matches its transcript, so each format is held to what it says of itself.
+
+
+def _wav_is_cut(data: bytes) -> bool:
+    position = 12
+    while data.startswith(b"RIFF") and position + 8 <= len(data):
+        size = int.from_bytes(data[position + 4 : position + 8], "little")
+        if data.startswith(b"data", position):
+            # Some writers count the header in this size, so that much may be missing.
+            return len(data) < size < UNKNOWN_WAV_SIZE
+        position += 8 + size + size % 2
+    return False
+
+
+def _ogg_is_cut(data: bytes) -> bool:
+    """Whether the last page is incomplete. Recorders may omit the end-of-stream flag."""
+    position = 0
+    while data.startswith(b"OggS", position):
+        table = position + 27
+        if table > len(data):
+            return True
+        segments = data[table - 1]
+        position = table + segments + sum(data[table : table + segments])
+    return position > len(data)
+
+
+def _stated_seconds(file: InputContainer, stream: AudioStream, data: bytes) -> float:
+    """The length in the file's header, or 0 where there is none or FFmpeg only estimates it."""
+    kind = file.format.name
+    if kind in ("wav", "aac") or (kind == "mp3" and not _mp3_states_length(data)):
+        return 0
+    if kind.startswith("matroska"):  # The length is that of the longest track.
+        return (file.duration or 0) / 1e6 if len(file.streams) == 1 else 0
+    return float((stream.duration or 0) * (stream.time_base or 0))
+
+
+def _mp3_states_length(data: bytes) -> bool:
+    """Whether the first frame, which follows any ID3 tag, is a header that counts the others."""
+    start = 0
+    if data.startswith(b"ID3"):
+        start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
+    return re.search(b"Xing|Info|VBRI", data[start : start + 40]) is not None

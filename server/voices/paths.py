@@ -1,0 +1,84 @@
+"""Clips that a request names by their path on the server, as api_v2's clients do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stretto.models.clips import MAX_BYTES
+from stretto.models.errors import InputError
+from stretto.models.voice import Clip
+from stretto.server.voices.cache import ClipCache
+from stretto.server.voices.confined import (
+    children,
+    file_inside,
+    folded,
+    read_inside,
+    resolve_inside,
+)
+
+MAX_PATH_CHARACTERS = 4096
+
+Parts = tuple[str, ...]
+
+
+class ClipFolders:
+    """The folders that a path may lead into. Blocking and thread-safe."""
+
+    def __init__(self, voices: Path, others: Sequence[Path]) -> None:
+        self._folders = [Path(os.path.abspath(path)) for path in (voices, *others)]  # noqa: PTH100
+        self._clips = ClipCache()
+
+    def clip(self, path: str, param: str) -> Clip:
+        matches = self._matches(path)
+        if len(matches) > 1:
+            message = f"{param} matches several files that differ in case: spell it exactly."
+            raise InputError(message, param)
+        if not matches:  # One message for every cause, so that it tells nothing of other folders.
+            raise InputError(
+                f"{param} is not a file inside the voices folder or another folder that this "
+                "server allows. A relative path starts at the voices folder, and `..` is refused.",
+                param,
+            )
+        try:
+            data = read_inside(matches.pop(), self._folders, MAX_BYTES)
+        except OSError as error:
+            raise InputError(f"{param} cannot be read: {error.strerror}.", param) from None
+        return self._clips.decode(data, param)
+
+    def _matches(self, text: str) -> set[Path]:
+        """The file as it is spelled, or else all that differ from it only in case."""
+        path = Path(text.replace("\\", "/"))
+        if len(text) > MAX_PATH_CHARACTERS or ".." in path.parts:
+            return set()
+        starts = list(self._starts(path))
+        for folder, rest in starts:
+            spelled = folder / Path(*rest)
+            if spelled == self._folders[0] / path and (file := file_inside(spelled, self._folders)):
+                return {file}
+        return {file for folder, rest in starts for file in self._ignoring_case(folder, rest)}
+
+    def _starts(self, path: Path) -> Iterator[tuple[Path, Parts]]:
+        """Each allowed folder that the path begins with, and the rest of the path.
+
+        This compares text, so that a path elsewhere never reaches the file system.
+        """
+        if not path.anchor:
+            yield self._folders[0], path.parts
+            return
+        wanted = [folded(part) for part in path.parts]
+        for listed in self._folders:
+            for folder in {listed, Path(os.path.realpath(listed))}:
+                depth = len(folder.parts)
+                if wanted[:depth] == [folded(part) for part in folder.parts]:
+                    yield folder, path.parts[depth:]
+
+    def _ignoring_case(self, folder: Path, rest: Parts) -> set[Path]:
+        places = {folder}
+        for part in map(folded, rest):
+            alike = (
+                place / name for place in places for name in children(place) if folded(name) == part
+            )
+            places = {real for path in alike if (real := resolve_inside(path, self._folders))}
+        return {file for place in places if (file := file_inside(place, self._folders))}

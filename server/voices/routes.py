@@ -1,0 +1,104 @@
+"""Creating, listing and deleting voices, in OpenAI's shapes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, File, Form, UploadFile
+from starlette.responses import JSONResponse, Response
+
+from stretto.models.clips import FORMATS, MAX_BYTES
+from stretto.models.errors import InputError
+from stretto.models.voice import Voice
+from stretto.server.errors import error_response
+from stretto.server.voices.fields import DEFAULT, MAX_TRANSCRIPT_BYTES, Entry
+from stretto.server.voices.store import ConflictError, StorageError, VoiceStore
+
+log = logging.getLogger(__name__)
+
+ROUTE = "/v1/audio/voices"
+BUILT_IN = Entry(DEFAULT, 0, "built_in")
+# OpenAI's packages retry a 409 or a 5xx unless told that it will not help.
+FINAL = {"x-should-retry": "false"}
+
+
+def voice_routes(store: VoiceStore, check: Callable[[Voice], None]) -> APIRouter:
+    """`check` raises InputError if the served models cannot use a voice.
+
+    The handlers are plain functions, which FastAPI runs in threads, away from the event loop.
+    """
+    router = APIRouter()
+
+    @router.get(ROUTE)
+    def list_voices() -> Response:
+        """The built-in voice, then the others by name."""
+        return JSONResponse({"voices": [_shown(entry) for entry in (BUILT_IN, *store.entries())]})
+
+    @router.post(ROUTE)
+    def create_voice(
+        name: Annotated[str | None, Form(description="Required.")] = None,
+        audio_sample: Annotated[
+            UploadFile | str | None, File(description=f"Required: {FORMATS}.")
+        ] = None,
+        ref_text: Annotated[
+            UploadFile | str, Form(description="What the clip says, as text or a text file.")
+        ] = "",
+        ref_language: Annotated[str, Form(description="The transcript's language.")] = "auto",
+        consent: Annotated[str, Form(description="Stored with the voice, and not verified.")] = "",
+        kind: Annotated[str, Form(alias="type")] = "audio_sample",
+    ) -> Response:
+        """Keep a clip as a voice, to be used by its name or its id."""
+        if kind != "audio_sample":
+            raise InputError("Voices are made only from clips: type must be audio_sample.", "type")
+        if audio_sample is None or isinstance(audio_sample, str):
+            message = "Send the clip as a multipart file, as in curl -F audio_sample=@clip.wav."
+            raise InputError(message, "audio_sample")
+        audio, text = audio_sample.file.read(MAX_BYTES + 1), _transcript(ref_text)
+        try:
+            entry = store.create(
+                name or "", audio, text, ref_language, consent=consent, check=check
+            )
+        except (ConflictError, StorageError) as error:
+            return _refusal(error)
+        return JSONResponse(_shown(entry))
+
+    @router.delete(ROUTE + "/{voice:path}")  # A name may hold slashes.
+    def delete_voice(voice: str) -> Response:
+        """Delete an uploaded voice, by its id or its name."""
+        try:
+            identity = store.delete(voice)
+        except (ConflictError, StorageError) as error:
+            return _refusal(error)
+        return JSONResponse({"id": identity, "object": "audio.voice.deleted", "deleted": True})
+
+    return router
+
+
+def _transcript(field: UploadFile | str) -> str | bytes:
+    if not isinstance(field, str):
+        return field.file.read(MAX_TRANSCRIPT_BYTES + 1)
+    # `curl -F 'ref_text=<file'` sends a UTF-16 file as a field, and the parser reads it as Latin-1.
+    if field.startswith(("\xff\xfe", "\xfe\xff")) and max(field) <= "\xff":
+        return field.encode("latin-1")
+    return field
+
+
+def _shown(entry: Entry) -> dict[str, object]:
+    """Without the transcript, because some clients need the listing to be open to anyone."""
+    return {
+        "id": entry.id,
+        "object": "audio.voice",
+        "name": entry.name,
+        "created_at": entry.created_at,
+        "type": "audio_sample",
+        "source": entry.source,
+    }
+
+
+def _refusal(error: ConflictError | StorageError) -> Response:
+    if isinstance(error, ConflictError):
+        return error_response(409, str(error), error.param, error.code, FINAL)
+    log.error("%s (%s)", error, error.__cause__)
+    return error_response(507, str(error), None, "storage_failed", FINAL)

@@ -1,0 +1,204 @@
+"""The voices in one folder: uploads, and files that were dropped in."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from stretto.models.errors import InputError, UnknownNameError
+from stretto.models.voice import Voice
+from stretto.server.files import replacing
+from stretto.server.voices import archive, fields
+from stretto.server.voices.cache import ClipCache
+from stretto.server.voices.confined import children, file_inside
+from stretto.server.voices.dropped import DroppedFiles, warn_once
+from stretto.server.voices.fields import DEFAULT, Entry, voice_id
+
+MAX_UPLOADS = 1000
+MAX_NAMES_IN_MESSAGE = 50
+LOCK_SECONDS = 30
+
+
+class ConflictError(InputError):
+    """The request is well formed, and what the store holds forbids it."""
+
+    def __init__(self, message: str, param: str | None, code: str) -> None:
+        super().__init__(message, param)
+        self.code = code
+
+
+class StorageError(RuntimeError):
+    """The folder could not be written."""
+
+
+class VoiceStore:
+    """Every method blocks, and takes a voice's name or its id.
+
+    The folder is the only state, so threads and processes see each other's changes at once.
+    Writers take a lock. Readers need none, because an upload is one file, renamed into place.
+    """
+
+    def __init__(self, folder: Path, max_uploads: int = MAX_UPLOADS) -> None:
+        self.folder = folder
+        self._uploads = folder / ".uploads"
+        self._max_uploads = max_uploads
+        self._dropped = DroppedFiles(folder)
+        self._clips = ClipCache()
+
+    def entries(self) -> list[Entry]:
+        """Sorted by name, without the built-in voice. An upload hides a file of the same name."""
+        listed = {entry.id: entry for entry in self._dropped.entries()}
+        for identity in self._upload_ids():
+            if hidden := listed.pop(identity, None):
+                warn_once(f"The uploaded voice {hidden.name!r} hides a file of the same name.")
+            try:
+                if stored := self._read_upload(identity, with_clip=False):
+                    listed[identity] = Entry(stored[0].name, stored[0].created_at, "upload")
+            except archive.UnreadableError as problem:
+                warn_once(f"The stored voice {identity} {problem}.")
+        return sorted(listed.values(), key=lambda entry: (entry.name.casefold(), entry.name))
+
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.entries()]
+
+    def __contains__(self, name: str) -> bool:
+        """True of a damaged voice too, so that asking for it is an error and not another voice."""
+        identity = voice_id(name)
+        return self._is_uploaded(identity) or self._dropped.find(identity) is not None
+
+    def get(self, name: str) -> Voice:
+        try:
+            voice = self._load(voice_id(name))
+        except archive.UnreadableError as problem:
+            raise InputError(f"The stored voice {name!r} {problem}.", "voice") from problem
+        except InputError as problem:
+            raise InputError(f"The voice {name!r} cannot be used. {problem}", "voice") from None
+        if voice is None:
+            raise self._unknown(name)
+        return voice
+
+    def create(
+        self,
+        name: str,
+        audio: bytes,
+        text: str | bytes = "",
+        language: str = "auto",
+        *,
+        consent: str = "",
+        check: Callable[[Voice], None] | None = None,
+    ) -> Entry:
+        """Store a new voice, unless `check` raises. `text` may be the bytes of a text file."""
+        record = archive.Record(
+            name=fields.checked_name(name),
+            created_at=int(time.time()),
+            ref_text=fields.checked_transcript(text),
+            ref_language=fields.checked_language(language),
+            consent=fields.checked_consent(consent),
+        )
+        self._require_room_for(record.name)  # before the costly steps, and again under the lock
+        clip = self._clips.decode(audio, "audio_sample")
+        if check:
+            check(Voice(clip, record.ref_text, record.ref_language))
+        entry = Entry(record.name, record.created_at, "upload")
+        with self._writing():
+            self._require_room_for(record.name)
+            with replacing(self._path(entry.id)) as file:
+                archive.write(file, record, audio)
+        return entry
+
+    def delete(self, name: str) -> str:
+        """Remove an upload, even a damaged one, and return its id. Other files are kept."""
+        identity = voice_id(name)
+        if self._is_uploaded(identity):
+            with self._writing(), suppress(FileNotFoundError):  # another caller came first
+                self._require_known_format(identity)
+                self._path(identity).unlink()
+                return identity
+        if name == DEFAULT:
+            raise ConflictError("The built-in voice cannot be deleted.", "voice", "voice_protected")
+        if clip := self._dropped.find(identity):
+            message = (
+                f"This voice is the file {clip.name!r} in the server's voices folder. "
+                "Only uploads can be deleted here: remove the file instead."
+            )
+            raise ConflictError(message, "voice", "voice_protected")
+        raise self._unknown(name)
+
+    def _load(self, identity: str) -> Voice | None:
+        if stored := self._read_upload(identity, with_clip=True):
+            record, audio = stored
+            return Voice(self._clips.decode(audio, "voice"), record.ref_text, record.ref_language)
+        if clip := self._dropped.find(identity):
+            audio, text = self._dropped.read(clip)
+            return Voice(self._clips.decode(audio, "voice"), text)
+        return None
+
+    def _path(self, identity: str) -> Path:
+        return self._uploads / f"{identity}.zip"
+
+    def _upload_ids(self) -> list[str]:
+        stems = (file[:-4] for file in children(self._uploads) if file.endswith(".zip"))
+        return [stem for stem in stems if fields.ID.fullmatch(stem)]
+
+    def _is_uploaded(self, identity: str) -> bool:
+        return os.path.lexists(self._path(identity))
+
+    def _read_upload(
+        self, identity: str, *, with_clip: bool
+    ) -> tuple[archive.Record, bytes] | None:
+        with suppress(FileNotFoundError):  # deleted meanwhile
+            if path := file_inside(self._path(identity), [self._uploads]):
+                return archive.read(path, with_clip=with_clip)
+        return None
+
+    def _require_room_for(self, name: str) -> None:
+        if name in self:
+            message = f"There is already a voice {name!r}. Delete it, or choose another name."
+            raise ConflictError(message, "name", "voice_exists")
+        if len(self._upload_ids()) >= self._max_uploads:
+            message = f"The limit of {self._max_uploads} uploaded voices is reached. Delete one."
+            raise ConflictError(message, None, "voice_limit_reached")
+
+    def _require_known_format(self, identity: str) -> None:
+        try:
+            self._read_upload(identity, with_clip=False)
+        except archive.NewerFormatError as problem:
+            message = f"The stored voice {problem}."
+            raise ConflictError(message, "voice", "voice_protected") from None
+        except archive.UnreadableError:
+            pass  # Deleting is the remedy for damage.
+
+    def _unknown(self, name: str) -> UnknownNameError:
+        known = [DEFAULT, *self.names()]
+        if (more := len(known) - MAX_NAMES_IN_MESSAGE) > 0:
+            known[MAX_NAMES_IN_MESSAGE:] = [f"and {more} more at /v1/audio/voices"]
+        return UnknownNameError.among("voice", name, known)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Excludes other threads and processes. The system frees a killed writer's lock."""
+        try:
+            self._uploads.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._uploads / "lock", timeout=LOCK_SECONDS):
+                for abandoned in self._uploads.glob(".*.partial"):
+                    abandoned.unlink()
+                yield
+                _sync(self._uploads)
+        except OSError as error:
+            cause = error.strerror or "another writer holds its lock"
+            raise StorageError(f"The voices folder cannot be written: {cause}.") from error
+
+
+def _sync(folder: Path) -> None:
+    """Make a rename outlast a power cut, on the systems that can sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
