@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
 from stretto.models.pickles import check_tensors, read_torch, version_header
-from stretto.models.weights import rename
+from stretto.models.weights import Network, load_weights, rename
 
 Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]
 
@@ -60,6 +60,17 @@ def blaming(path: Path) -> Iterator[None]:
         if str(error).startswith(str(path)):
             raise
         raise LoadError(f"{path}: {error}") from error
+
+
+def load_published(
+    build: Callable[[], Network], weights: Mapping[str, Tensor], published: Mapping[str, str]
+) -> Network:
+    """`load_weights`, with errors in the file's names. `published` maps parts of ours to those."""
+    with torch.device("meta"):
+        ours = build().state_dict()
+    theirs = rename(ours, published)
+    _match(weights, theirs)
+    return load_weights(build, {a: weights[b] for a, b in zip(ours, theirs, strict=True)})
 
 
 def read_t2s(path: Path) -> T2S:
