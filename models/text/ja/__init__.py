@@ -1,0 +1,1 @@
+"""The stages of the Japanese front end. Korean shares `written` and `quantities`."""
