@@ -26,8 +26,8 @@ class Resampler:
             return audio
         frame = av.AudioFrame("flt", "mono", len(audio))
         frame.sample_rate = self._source_rate
-        frame.planes[0].update(np.ascontiguousarray(audio, np.float32))
-        pieces = [np.frombuffer(f.planes[0], "f4", f.samples) for f in self._filter.resample(frame)]
+        frame.planes[0].update(audio.tobytes())
+        pieces = [piece.to_ndarray()[0] for piece in self._filter.resample(frame)]
         result = np.concatenate(pieces) if pieces else audio[:0]
         self._taken += len(audio)
         self._given += len(result)
