@@ -12,6 +12,7 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 from numpy.typing import NDArray
 
+from stretto.models import clip_headers
 from stretto.models.errors import InputError
 from stretto.models.voice import Clip
 
@@ -26,7 +27,7 @@ MAX_CHANNELS = 8
 SILENCE = 1e-3  # a peak of -60 dBFS
 MAX_PEAK = 100  # float audio may pass full scale, though not by 40 dB
 PADDING_SECONDS = 0.2  # how much more than the audio a lossy file's stated length may count
-UNKNOWN_WAV_SIZE = 0x7FF00000  # programs that write to a pipe state about 2 or 4 GiB
+MAX_MP4_PACKETS = 3_000_000  # uncompressed audio counts every sample as one
 
 FORMATS = "wav, mp3, m4a, aac, ogg, flac or webm"
 PCM = "u8 s16le s16be s24le s24be s32le s32be f32le f32be f64le f64be alaw mulaw"
@@ -41,6 +42,7 @@ RESTRICTIONS = {
 SIGNATURE = re.compile(rb"RIFF....WAVE|ID3|....ftyp|OggS|fLaC|\x1a\x45\xdf\xa3", re.DOTALL)
 
 TOO_LARGE = f"is too large: the limit is {MAX_BYTES // 2**20} MiB"
+TOO_LONG = f"is too long: the limit is {MAX_SECONDS} seconds"
 TRUNCATED = "is truncated: the file ends before its audio does"
 DAMAGED = "is damaged: part of its audio cannot be decoded"
 
@@ -86,8 +88,10 @@ def _decode(data: bytes) -> Clip:
         raise _UnusableError("is an empty file")
     if len(data) > MAX_BYTES:
         raise _UnusableError(TOO_LARGE)
-    if _wav_is_cut(data) or _ogg_is_cut(data):
+    if clip_headers.wav_is_cut(data) or clip_headers.ogg_is_cut(data):
         raise _UnusableError(TRUNCATED)
+    if clip_headers.mp4_lists_more_than(MAX_MP4_PACKETS, data):
+        raise _UnusableError(TOO_LONG)
     try:
         file = av.open(io.BytesIO(data), "r", options=RESTRICTIONS, metadata_errors="ignore")
     except (av.FFmpegError, ValueError, OSError):
@@ -100,7 +104,7 @@ def _decode(data: bytes) -> Clip:
             clip = _join(_frames(file, stream))
         except (av.FFmpegError, ValueError, OSError):
             raise _UnusableError(DAMAGED) from None
-        stated = _stated_seconds(file, stream, data)
+        stated = clip_headers.stated_seconds(file, stream, data)
         if clip.seconds < stated - (1e-6 if file.format.name == "flac" else PADDING_SECONDS):
             raise _UnusableError(
                 f"is truncated or damaged: only {clip.seconds:.2f} of its {stated:.2f} seconds "
@@ -146,7 +150,7 @@ def _join(frames: Iterator[AudioFrame]) -> Clip:
             raise _UnusableError(f"has a sample rate of {rate} Hz: use {MIN_RATE} to {MAX_RATE}")
         length += frame.samples
         if length > MAX_SECONDS * rate:
-            raise _UnusableError(f"is too long: the limit is {MAX_SECONDS} seconds")
+            raise _UnusableError(TOO_LONG)
         pieces.append(_mono(frame))
     if not pieces:
         raise _UnusableError("is empty or truncated: it has a header and no audio")
@@ -179,48 +183,3 @@ def _check_samples(clip: Clip) -> None:
         raise _UnusableError("has float samples far out of range: scale them to between -1 and 1")
     if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.
         raise _UnusableError("is silent")
-
-
-# FFmpeg decodes what there is of a file that was cut short, and reports nothing. A clip that has
-# lost its end no longer matches its transcript, so each format is held to what it says of itself.
-
-
-def _wav_is_cut(data: bytes) -> bool:
-    position = 12
-    while data.startswith(b"RIFF") and position + 8 <= len(data):
-        size = int.from_bytes(data[position + 4 : position + 8], "little")
-        if data.startswith(b"data", position):
-            # Some writers count the header in this size, so that much may be missing.
-            return len(data) < size < UNKNOWN_WAV_SIZE
-        position += 8 + size + size % 2
-    return False
-
-
-def _ogg_is_cut(data: bytes) -> bool:
-    """Whether the last page is incomplete. Recorders may omit the end-of-stream flag."""
-    position = 0
-    while data.startswith(b"OggS", position):
-        table = position + 27
-        if table > len(data):
-            return True
-        segments = data[table - 1]
-        position = table + segments + sum(data[table : table + segments])
-    return position > len(data)
-
-
-def _stated_seconds(file: InputContainer, stream: AudioStream, data: bytes) -> float:
-    """The length in the file's header, or 0 where there is none or FFmpeg only estimates it."""
-    kind = file.format.name
-    if kind in ("wav", "aac") or (kind == "mp3" and not _mp3_states_length(data)):
-        return 0
-    if kind.startswith("matroska"):  # The length is that of the longest track.
-        return (file.duration or 0) / 1e6 if len(file.streams) == 1 else 0
-    return float((stream.duration or 0) * (stream.time_base or 0))
-
-
-def _mp3_states_length(data: bytes) -> bool:
-    """Whether the first frame, which follows any ID3 tag, is a header that counts the others."""
-    start = 0
-    if data.startswith(b"ID3"):
-        start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
-    return re.search(b"Xing|Info|VBRI", data[start : start + 40]) is not None

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import json
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import IO
 
-from stretto.models.clips import MAX_BYTES
+from stretto.models.clips import MAX_BYTES, decode_clip
+from stretto.models.voice import Voice
 from stretto.server.voices.fields import name_problem, voice_id
 
 VERSION = 1
 RECORD, CLIP = "voice.json", "clip"
-# What the zip and JSON readers raise on bytes that are not what they expect.
-DAMAGE = (
-    OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error
-)  # fmt: skip
 
 
 class UnreadableError(Exception):
     """Its message completes the sentence "The stored voice ..."."""
 
 
-class NewerFormatError(UnreadableError):
-    """A later release wrote the file. It is not damaged, and must be left as it is."""
+class DamagedError(UnreadableError):
+    """No release could read the file, so deleting it loses nothing."""
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,35 @@ def write(file: IO[bytes], record: Record, clip: bytes) -> None:
         archive.writestr(CLIP, clip)
 
 
-def read(path: Path, *, with_clip: bool) -> tuple[Record, bytes]:
-    """Both come from one open file, so they belong together even if it is being replaced."""
+def read_record(path: Path) -> Record:
+    with _opened(path) as (record, _):
+        return record
+
+
+def read_voice(path: Path) -> Voice:
+    with _opened(path) as (record, archive):
+        audio = _member(archive, CLIP)
+    return Voice(decode_clip(audio), record.ref_text, record.ref_language)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Record, zipfile.ZipFile]]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        file = path.open("rb")
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise UnreadableError(f"cannot be read: {error.strerror}") from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
             record = _parse(_member(archive, RECORD))
             if name_problem(record.name) or voice_id(record.name) != path.stem:
                 raise ValueError("the file is not named after its voice")
-            return record, _member(archive, CLIP) if with_clip else b""
-    except FileNotFoundError:
+            yield record, archive
+    except UnreadableError:
         raise
-    except PermissionError as error:
-        raise UnreadableError("cannot be read: the server has no permission to") from error
-    except DAMAGE as error:
-        raise UnreadableError("is damaged: delete it and upload it again") from error
+    except Exception as error:  # The zip and JSON readers raise a dozen kinds on bad bytes.
+        raise DamagedError("is damaged: delete it and upload it again") from error
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -69,7 +82,7 @@ def _parse(data: bytes) -> Record:
     described = json.loads(data)
     version = described["version"]
     if version > VERSION:
-        raise NewerFormatError(
+        raise UnreadableError(
             f"has format version {version}, and this release reads up to {VERSION}: upgrade Stretto"
         )
     values = {field.name: described[field.name] for field in fields(Record)}

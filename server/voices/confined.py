@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import os
-import stat
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+
+from stretto.models.errors import InputError
 
 # In case a link or a FIFO takes the file's place after it was checked. Windows has neither flag.
 CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
@@ -28,13 +28,13 @@ def file_inside(path: Path, folders: Sequence[Path]) -> Path | None:
     return real if real and real.is_file() else None
 
 
-def read_inside(path: Path, folders: Sequence[Path], limit: int) -> bytes:
+def read_file(real: Path, limit: int) -> bytes:
     """Up to `limit` + 1 bytes, which shows a file to be too large without loading all of it."""
-    if real := file_inside(path, folders):
+    try:
         with open(real, "rb", opener=lambda name, flags: os.open(name, flags | CAUTIOUS)) as file:
-            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                return file.read(limit + 1)
-    raise FileNotFoundError(errno.ENOENT, "it is not a regular file inside the folder")
+            return file.read(limit + 1) or b""
+    except OSError as error:
+        raise InputError(f"{real.name!r} cannot be read: {error.strerror}.") from None
 
 
 def children(folder: Path) -> list[str]:

@@ -3,91 +3,101 @@
 from __future__ import annotations
 
 import logging
-import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from stretto.models.clips import MAX_BYTES
 from stretto.models.errors import InputError
+from stretto.models.voice import Voice
 from stretto.server.voices import fields
-from stretto.server.voices.confined import children, file_inside, folded, read_inside
+from stretto.server.voices.cache import FOLDER_SECONDS, FileCache
+from stretto.server.voices.confined import children, file_inside, folded, read_file
+from stretto.server.voices.paths import clip_cache
 
 log = logging.getLogger(__name__)
 
 # Where files share a name, the earliest of these wins.
 EXTENSIONS = (".wav", ".flac", ".m4a", ".mp4", ".ogg", ".oga", ".opus", ".webm", ".aac", ".mp3")
+OUTSIDE = "is not a regular file inside the voices folder"
 
 
 @lru_cache(maxsize=1024)
 def warn_once(message: str) -> None:
-    """The folder is read on every request, and would otherwise repeat its faults as often."""
+    """Every listing of the folder would otherwise repeat its faults."""
     log.warning("%s", message)
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    clip: Path
+    transcript: Path | None
 
 
 class DroppedFiles:
     """Only ever reads: the files are the operator's, and may be the only copy."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self._folder = folder
+        self._pairs = FileCache(_pairs, 1, seconds=FOLDER_SECONDS)
+        self._clips = clip_cache()
+        self._transcripts = FileCache(_transcript, 1024)
 
     def entries(self) -> Iterator[fields.Entry]:
-        for name, files in self._named(EXTENSIONS).items():
-            if clip := self._choose(name, files):
-                try:
-                    yield fields.Entry(name, int(clip.stat().st_mtime), "file")
-                except OSError:  # removed since the folder was listed
-                    continue
+        for pair in self._pairs(self._folder).values():
+            with suppress(OSError):  # removed since the folder was listed
+                yield fields.Entry(pair.name, int(pair.clip.stat().st_mtime), "file")
 
-    def find(self, voice_id: str) -> Path | None:
-        """The clip of the voice with this id."""
-        for name, files in self._named(EXTENSIONS).items():
-            if fields.voice_id(name) == voice_id:
-                return self._choose(name, files)
-        return None
+    def find(self, voice_id: str) -> Pair | None:
+        return self._pairs(self._folder).get(voice_id)
 
-    def read(self, clip: Path) -> tuple[bytes, str]:
-        """A clip's bytes and its transcript."""
-        text = b""
-        if transcript := self._transcript(fields.plain_name(clip.stem)):
-            text = self._read(transcript, fields.MAX_TRANSCRIPT_BYTES)
-        return self._read(clip, MAX_BYTES), fields.checked_transcript(text)
+    def voice(self, pair: Pair) -> Voice:
+        text = self._transcripts(self._confined(pair.transcript)) if pair.transcript else ""
+        return Voice(self._clips(self._confined(pair.clip)), text)
 
-    def _named(self, extensions: tuple[str, ...]) -> dict[str, list[str]]:
-        """File names by voice name, preferred ones first. Hidden files are not voices."""
-        found = []
-        for file in children(self.folder):
-            stem, extension = os.path.splitext(file)  # noqa: PTH122 - a Path each is much slower
-            if extension.lower() in extensions and not file.startswith("."):
-                found.append((extensions.index(extension.lower()), fields.plain_name(stem), file))
-        named: dict[str, list[str]] = {}
-        for _, name, file in sorted(found):
-            named.setdefault(name, []).append(file)
-        return named
+    def _confined(self, path: Path) -> Path:
+        if real := file_inside(path, [self._folder]):
+            return real
+        raise InputError(f"{path.name!r} {OUTSIDE}.")
 
-    def _choose(self, name: str, files: list[str]) -> Path | None:
-        path = self.folder / files[0]
-        if len(files) > 1:
-            warn_once(f"The files {files} have one voice's name: using the first.")
-        problem = fields.name_problem(name)
-        if not file_inside(path, [self.folder]):
-            problem = "It is not a regular file inside the voices folder."
-        if problem:
-            warn_once(f"Ignoring the voice {files[0]!r}. {problem}")
-        return None if problem else path
 
-    def _transcript(self, name: str) -> Path | None:
-        """On Windows `Ann.wav` and `ann.txt` are a pair, so they are here, unless `ann` exists."""
-        texts = self._named((".txt",))
-        if name not in texts:
-            alike = {other for other in texts if folded(other) == folded(name)}
-            if not alike or len(alike := alike - self._named(EXTENSIONS).keys()) != 1:
-                return None
-            name = alike.pop()
-        return self.folder / texts[name][0]
+def _transcript(path: Path) -> str:
+    return fields.checked_transcript(read_file(path, fields.MAX_TRANSCRIPT_BYTES))
 
-    def _read(self, path: Path, limit: int) -> bytes:
-        try:
-            return read_inside(path, [self.folder], limit)
-        except OSError as error:
-            raise InputError(f"{path.name!r} cannot be read: {error.strerror}.") from None
+
+def _pairs(folder: Path) -> dict[str, Pair]:
+    """The folder's voices, by id."""
+    files = [folder / name for name in children(folder) if not name.startswith(".")]
+    clips, texts = _by_name(files, EXTENSIONS), _by_name(files, (".txt",))
+    # On Windows `Ann.wav` and `ann.txt` are a pair, so they are here, unless there is an `ann.wav`.
+    spare = {folded(name): path for name, path in texts.items() if name not in clips}
+    pairs = {}
+    for name, clip in clips.items():
+        if not _is_plain_file(clip) and not file_inside(clip, [folder]):
+            warn_once(f"Ignoring {clip.name!r}, which {OUTSIDE}.")
+        elif problem := fields.name_problem(name):
+            warn_once(f"Ignoring the voice {clip.name!r}. {problem}")
+        else:
+            transcript = texts.get(name) or spare.get(folded(name))
+            pairs[fields.voice_id(name)] = Pair(name, clip, transcript)
+    return pairs
+
+
+def _is_plain_file(path: Path) -> bool:
+    """Only links need resolving, which costs several times as much."""
+    with suppress(OSError):
+        return stat.S_ISREG(path.lstat().st_mode)
+    return False
+
+
+def _by_name(files: list[Path], extensions: tuple[str, ...]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    wanted = (file for file in files if file.suffix.lower() in extensions)
+    for file in sorted(wanted, key=lambda file: extensions.index(file.suffix.lower())):
+        first = found.setdefault(fields.plain_name(file.stem), file)
+        if first != file:
+            warn_once(f"Ignoring {file.name!r}, because {first.name!r} has the same name.")
+    return found

@@ -6,21 +6,23 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stretto.models.clips import MAX_BYTES
+from stretto.models.clips import MAX_BYTES, decode_clip
 from stretto.models.errors import InputError
 from stretto.models.voice import Clip
-from stretto.server.voices.cache import ClipCache
-from stretto.server.voices.confined import (
-    children,
-    file_inside,
-    folded,
-    read_inside,
-    resolve_inside,
-)
+from stretto.server.voices.cache import CLIP_BYTES, FOLDER_SECONDS, FileCache
+from stretto.server.voices.confined import children, file_inside, folded, read_file, resolve_inside
 
 MAX_PATH_CHARACTERS = 4096
 
 Parts = tuple[str, ...]
+
+
+def clip_cache() -> FileCache[Clip]:
+    return FileCache(
+        lambda real: decode_clip(read_file(real, MAX_BYTES)),
+        CLIP_BYTES,
+        lambda clip: clip.samples.nbytes,
+    )
 
 
 class ClipFolders:
@@ -28,7 +30,8 @@ class ClipFolders:
 
     def __init__(self, voices: Path, others: Sequence[Path]) -> None:
         self._folders = [Path(os.path.abspath(path)) for path in (voices, *others)]  # noqa: PTH100
-        self._clips = ClipCache()
+        self._clips = clip_cache()
+        self._spellings = FileCache(_spellings, 64, seconds=FOLDER_SECONDS)
 
     def clip(self, path: str, param: str) -> Clip:
         matches = self._matches(path)
@@ -42,13 +45,15 @@ class ClipFolders:
                 param,
             )
         try:
-            data = read_inside(matches.pop(), self._folders, MAX_BYTES)
-        except OSError as error:
-            raise InputError(f"{param} cannot be read: {error.strerror}.", param) from None
-        return self._clips.decode(data, param)
+            return self._clips(matches.pop())
+        except InputError as error:
+            raise InputError(str(error), param) from None
 
     def _matches(self, text: str) -> set[Path]:
-        """The file as it is spelled, or else all that differ from it only in case."""
+        """The file as it is spelled, or else all that differ from it only in case.
+
+        AstrBot lower-cases every path, which works on Windows and so must work here.
+        """
         path = Path(text.replace("\\", "/"))
         if len(text) > MAX_PATH_CHARACTERS or ".." in path.parts:
             return set()
@@ -77,8 +82,13 @@ class ClipFolders:
     def _ignoring_case(self, folder: Path, rest: Parts) -> set[Path]:
         places = {folder}
         for part in map(folded, rest):
-            alike = (
-                place / name for place in places for name in children(place) if folded(name) == part
-            )
+            alike = (path for place in places for path in self._spellings(place).get(part, ()))
             places = {real for path in alike if (real := resolve_inside(path, self._folders))}
         return {file for place in places if (file := file_inside(place, self._folders))}
+
+
+def _spellings(folder: Path) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for name in children(folder):
+        found.setdefault(folded(name), []).append(folder / name)
+    return found

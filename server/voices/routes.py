@@ -62,6 +62,10 @@ def voice_routes(store: VoiceStore, check: Callable[[Voice], None]) -> APIRouter
             )
         except (ConflictError, StorageError) as error:
             return _refusal(error)
+        except InputError as error:
+            if error.param == "ref_audio":  # the models' name for the clip
+                error.param = "audio_sample"
+            raise
         return JSONResponse(_shown(entry))
 
     @router.delete(ROUTE + "/{voice:path}")  # A name may hold slashes.

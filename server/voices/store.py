@@ -10,12 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from stretto.models.clips import decode_clip
 from stretto.models.errors import InputError, UnknownNameError
 from stretto.models.voice import Voice
 from stretto.server.files import replacing
 from stretto.server.voices import archive, fields
-from stretto.server.voices.cache import ClipCache
-from stretto.server.voices.confined import children, file_inside
+from stretto.server.voices.cache import CLIP_BYTES, FileCache
+from stretto.server.voices.confined import children
 from stretto.server.voices.dropped import DroppedFiles, warn_once
 from stretto.server.voices.fields import DEFAULT, Entry, voice_id
 
@@ -44,11 +45,11 @@ class VoiceStore:
     """
 
     def __init__(self, folder: Path, max_uploads: int = MAX_UPLOADS) -> None:
-        self.folder = folder
         self._uploads = folder / ".uploads"
         self._max_uploads = max_uploads
         self._dropped = DroppedFiles(folder)
-        self._clips = ClipCache()
+        self._records = FileCache(archive.read_record, max_uploads)
+        self._voices = FileCache(archive.read_voice, CLIP_BYTES, lambda v: v.clip.samples.nbytes)
 
     def entries(self) -> list[Entry]:
         """Sorted by name, without the built-in voice. An upload hides a file of the same name."""
@@ -57,8 +58,10 @@ class VoiceStore:
             if hidden := listed.pop(identity, None):
                 warn_once(f"The uploaded voice {hidden.name!r} hides a file of the same name.")
             try:
-                if stored := self._read_upload(identity, with_clip=False):
-                    listed[identity] = Entry(stored[0].name, stored[0].created_at, "upload")
+                record = self._records(self._path(identity))
+                listed[identity] = Entry(record.name, record.created_at, "upload")
+            except FileNotFoundError:  # deleted meanwhile
+                continue
             except archive.UnreadableError as problem:
                 warn_once(f"The stored voice {identity} {problem}.")
         return sorted(listed.values(), key=lambda entry: (entry.name.casefold(), entry.name))
@@ -72,15 +75,18 @@ class VoiceStore:
         return self._is_uploaded(identity) or self._dropped.find(identity) is not None
 
     def get(self, name: str) -> Voice:
+        identity = voice_id(name)
         try:
-            voice = self._load(voice_id(name))
+            with suppress(FileNotFoundError):
+                if self._is_uploaded(identity):
+                    return self._voices(self._path(identity))
+            if pair := self._dropped.find(identity):
+                return self._dropped.voice(pair)
         except archive.UnreadableError as problem:
             raise InputError(f"The stored voice {name!r} {problem}.", "voice") from problem
         except InputError as problem:
             raise InputError(f"The voice {name!r} cannot be used. {problem}", "voice") from None
-        if voice is None:
-            raise self._unknown(name)
-        return voice
+        raise self._unknown(name)
 
     def create(
         self,
@@ -101,7 +107,7 @@ class VoiceStore:
             consent=fields.checked_consent(consent),
         )
         self._require_room_for(record.name)  # before the costly steps, and again under the lock
-        clip = self._clips.decode(audio, "audio_sample")
+        clip = decode_clip(audio, "audio_sample")
         if check:
             check(Voice(clip, record.ref_text, record.ref_language))
         entry = Entry(record.name, record.created_at, "upload")
@@ -121,22 +127,13 @@ class VoiceStore:
                 return identity
         if name == DEFAULT:
             raise ConflictError("The built-in voice cannot be deleted.", "voice", "voice_protected")
-        if clip := self._dropped.find(identity):
+        if pair := self._dropped.find(identity):
             message = (
-                f"This voice is the file {clip.name!r} in the server's voices folder. "
+                f"This voice is the file {pair.clip.name!r} in the server's voices folder. "
                 "Only uploads can be deleted here: remove the file instead."
             )
             raise ConflictError(message, "voice", "voice_protected")
         raise self._unknown(name)
-
-    def _load(self, identity: str) -> Voice | None:
-        if stored := self._read_upload(identity, with_clip=True):
-            record, audio = stored
-            return Voice(self._clips.decode(audio, "voice"), record.ref_text, record.ref_language)
-        if clip := self._dropped.find(identity):
-            audio, text = self._dropped.read(clip)
-            return Voice(self._clips.decode(audio, "voice"), text)
-        return None
 
     def _path(self, identity: str) -> Path:
         return self._uploads / f"{identity}.zip"
@@ -148,15 +145,9 @@ class VoiceStore:
     def _is_uploaded(self, identity: str) -> bool:
         return os.path.lexists(self._path(identity))
 
-    def _read_upload(
-        self, identity: str, *, with_clip: bool
-    ) -> tuple[archive.Record, bytes] | None:
-        with suppress(FileNotFoundError):  # deleted meanwhile
-            if path := file_inside(self._path(identity), [self._uploads]):
-                return archive.read(path, with_clip=with_clip)
-        return None
-
     def _require_room_for(self, name: str) -> None:
+        if self._is_uploaded(identity := voice_id(name)):
+            self._require_known_format(identity)
         if name in self:
             message = f"There is already a voice {name!r}. Delete it, or choose another name."
             raise ConflictError(message, "name", "voice_exists")
@@ -165,13 +156,14 @@ class VoiceStore:
             raise ConflictError(message, None, "voice_limit_reached")
 
     def _require_known_format(self, identity: str) -> None:
+        """What a later release wrote, or this one may not read, is left as it is."""
         try:
-            self._read_upload(identity, with_clip=False)
-        except archive.NewerFormatError as problem:
-            message = f"The stored voice {problem}."
-            raise ConflictError(message, "voice", "voice_protected") from None
-        except archive.UnreadableError:
-            pass  # Deleting is the remedy for damage.
+            with suppress(archive.DamagedError, FileNotFoundError):
+                archive.read_record(self._path(identity))
+        except archive.UnreadableError as problem:
+            raise ConflictError(
+                f"The stored voice {problem}.", "voice", "voice_protected"
+            ) from None
 
     def _unknown(self, name: str) -> UnknownNameError:
         known = [DEFAULT, *self.names()]
