@@ -1,0 +1,1 @@
+"""The parts of the Mandarin front end. Cantonese shares its spelling-out of numbers and signs."""
