@@ -41,9 +41,9 @@ def _sayable(words: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if word["pron"] == _PAUSE:
             if kanji := _KANJI.search(word["string"]):
                 raise unreadable(kanji[0], "Japanese")
+            word |= dict.fromkeys(("pos_group1", "pos_group2", "pos_group3"), "*")
             if reading := "".join(_READINGS.get(char, "") for char in word["string"]):
                 word |= {"pron": reading, "mora_size": len(reading), "pos": "フィラー"}
-                word |= dict.fromkeys(("pos_group1", "pos_group2", "pos_group3"), "*")
         if not kept or kept[-1]["pron"] == _PAUSE:
             word["pron"] = word["pron"].lstrip("ー’" + _PAUSE)
         if word["pron"]:

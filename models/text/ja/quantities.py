@@ -16,7 +16,7 @@ _NUMBER = rf"{NUMBER_START}\d++(?:\.\d++)?+"
 _MONTH = r"(1[0-2]|0?[1-9])"
 _DAY = r"(3[01]|[12]\d|0?[1-9])(?!\d)"
 
-_Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+_Replacement = str | Callable[[re.Match[str]], str]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,10 @@ class Wording:
     space: str
     date: tuple[str, str, str]
     time: tuple[str, str, str]
-    after_date: str  # a pattern for what makes 6/9 a day rather than a fraction
+    weekdays: str
+    weekday_suffix: str
+    after_date: str  # a pattern for the words that make 6/9 a day rather than a fraction
+    after_thousands: tuple[str, ...]  # what makes 1000-2000 a range rather than a telephone number
     before_minus: str  # the characters after which a hyphen is a minus sign
     myriads: str
     digits: list[str]
@@ -46,12 +49,14 @@ class Wording:
         return text
 
     @cached_property
-    def _rules(self) -> list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]:
+    def _rules(self) -> list[tuple[re.Pattern[str], _Replacement]]:
         amount = rf"(?:\d++(?:\.\d++)?+[{self.myriads}]*+)++"
-        rules: list[_Rule] = [
+        weekday = rf"\([{self.weekdays}]\)"
+        rules: list[tuple[str, _Replacement]] = [
             (r"(?<!\d)(?<!\d[.,])[1-9]\d{0,2}(?:,\d{3}(?!\d))++", lambda m: m[0].replace(",", "")),
             (rf"{NUMBER_START}([12]\d{{3}})(?:[-/]|\. ?){_MONTH}(?:[-/]|\. ?){_DAY}", self._date),
-            (rf"(?<![\d/])(){_MONTH}/{_DAY}(?= ?(?:{self.after_date}))", self._date),
+            (rf"(?<![\d/])(){_MONTH}/{_DAY}(?= ?(?:{weekday}|{self.after_date}))", self._date),
+            (rf"(?<=\d{self.date[2]})\.? ?{weekday}", self._weekday),
             (r"(?<!\d)(?<!\d:)([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?(?!\d)", self._time),
             (r"(?<=\d):(?=\d)", self._spaced(self.versus)),
             (rf"{NUMBER_START}\d++(?:-\d++)++(?=(.?))", self._hyphenated),
@@ -77,6 +82,9 @@ class Wording:
         parts = zip(match.groups(), self.date, strict=True)
         return self.space.join(f"{int(number)}{word}" for number, word in parts if number)
 
+    def _weekday(self, match: re.Match[str]) -> str:
+        return self.space + match[0][-2] + self.weekday_suffix
+
     def _time(self, match: re.Match[str]) -> str:
         hour, *rest = zip(map(int, match.groups("0")), self.time, strict=True)
         said = [hour, *(part for part in rest if part[0])]
@@ -85,15 +93,13 @@ class Wording:
     def _hyphenated(self, match: re.Match[str]) -> str:
         """A telephone number or postcode, a range before its counter, or else left alone."""
         first, second, *more = parts = match[0].split("-")
+        is_code = len(parts[-1]) == 4 and len(match[0]) >= 8
+        if is_code and (more or match[1] not in self.after_thousands):
+            said = ("".join(self.digits[int(digit)] for digit in part) for part in parts)
+            return f",{self.space}".join(said)
         rises = (len(first), first) < (len(second), second)
-        is_counted = match[1] in self.units or (match[1].isalpha() and match[1] not in "でにのはを")
-        if not more and first[0] != "0" and rises and is_counted and len(second) - len(first) < 2:
-            is_round = len(second) < 4 or len(first) == 4 or second.endswith("0")
-            if is_round:
-                return f"{first}~{second}"
-        if len(parts[-1]) < 3 or len(match[0]) < 8:
-            return match[0]
-        return f",{self.space}".join("".join(self.digits[int(d)] for d in part) for part in parts)
+        is_counted = match[1].isalpha() or match[1] in self.units
+        return f"{first}~{second}" if rises and is_counted and not more else match[0]
 
     def _version(self, match: re.Match[str]) -> str:
         return match[0].replace(".", self._spaced(self.point))

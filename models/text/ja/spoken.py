@@ -14,12 +14,15 @@ _WORDING = Wording(
     space="",
     date=("年", "月", "日"),
     time=("時", "分", "秒"),
-    after_date=r"\([月火水木金土日]|から|まで",
+    weekdays="月火水木金土日",
+    weekday_suffix="曜日",
+    after_date="から|まで",
+    after_thousands=("年", "円", "人"),
     before_minus="ぁ-ゖ温低高約",
     myriads="千万億兆",
     digits=re.split(" ", "ゼロ イチ ニー サン ヨン ゴー ロク ナナ ハチ キュー"),
     point="点",
-    fraction="分の",
+    fraction="ぶんの",
     versus="対",
     through="から",
     minus="マイナス",
@@ -43,7 +46,8 @@ _NAMES = _CURRENCIES | word_map(
     "l エル, m エム, n エヌ, o オー, p ピー, q キュー, r アール, s エス, t ティー, u ユー, v ブイ, "
     "w ダブリュー, x エックス, y ワイ, z ゼット, α アルファ, β ベータ, γ ガンマ, δ デルタ, "
     "θ シータ, λ ラムダ, μ ミュー, π パイ, σ シグマ, ω オメガ, % パーセント, ° 度, & アンド, "
-    "@ アット, + プラス, = イコール, ± プラスマイナス, √ ルート, ∞ 無限大"
+    "@ アット, + プラス, = イコール, ± プラスマイナス, √ ルート, ∞ 無限大, "
+    "≠ ノットイコール"
 )
 _RARE_KANA = str.maketrans(
     dict(zip("ㇰㇱㇲㇳㇴㇵㇶㇷㇸㇹㇺㇻㇼㇽㇾㇿ", "クシストヌハヒフヘホムラリルレロ", strict=True))

@@ -30,7 +30,8 @@ def name_letters(text: str, names: dict[str, str], script: str, language: str) -
     """Puts `names` for signs and letters. Any other letter outside `script` is an `InputError`."""
     table = {}
     for char in dict.fromkeys(re.findall(f"[^0-9{script}]", text)):
-        if name := names.get(unicodedata.normalize("NFD", char)[0].lower()):
+        bare = unicodedata.normalize("NFD", char)[0].lower() if char.isalpha() else char
+        if name := names.get(bare):
             table[ord(char)] = name
         elif char.isalnum():
             raise unreadable(char, language)

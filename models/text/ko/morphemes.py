@@ -17,7 +17,7 @@ class Morpheme(NamedTuple):
     text: str
     tag: str  # Sejong tags, joined by + where morphemes share a syllable: 할 is VV+ETM
     reading: str
-    parts: str  # those morphemes, as 하/VV/*+ᆯ/ETM/*
+    parts: str  # each of them, as 하/VV/*+ᆯ/ETM/*
 
     @property
     def end(self) -> int:
@@ -47,7 +47,7 @@ def _split(line: str) -> list[tuple[str, str, str, str]]:
         nouns = [part.split("/") for part in parts.split("+")]
         if "".join(noun[0] for noun in nouns) == word:
             return [(noun[0], noun[1], noun[0], "") for noun in nouns]
-    return [(word, tag, reading, parts)]
+    return [(word, tag, reading, parts if kind == "Inflect" else f"{word}/{tag}")]
 
 
 @once

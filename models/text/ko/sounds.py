@@ -15,7 +15,8 @@ _ONSETS = "ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎ"
 _VOWELS = "ㅏㅐㅑㅒㅓㅔㅕㅖㅗㅘㅙㅚㅛㅜㅝㅞㅟㅠㅡㅢㅣ"
 _CODAS = re.split(
     " ",
-    " ㄱ ㄲ ㄱㅅ ㄴ ㄴㅈ ㄴㅎ ㄷ ㄹ ㄹㄱ ㄹㅁ ㄹㅂ ㄹㅅ ㄹㅌ ㄹㅍ ㄹㅎ ㅁ ㅂ ㅂㅅ ㅅ ㅆ ㅇ ㅈ ㅊ ㅋ ㅌ ㅍ ㅎ",
+    " ㄱ ㄲ ㄱㅅ ㄴ ㄴㅈ ㄴㅎ ㄷ ㄹ ㄹㄱ ㄹㅁ ㄹㅂ ㄹㅅ ㄹㅌ ㄹㅍ ㄹㅎ "
+    "ㅁ ㅂ ㅂㅅ ㅅ ㅆ ㅇ ㅈ ㅊ ㅋ ㅌ ㅍ ㅎ",
 )
 
 _TENSE = dict(zip("ㄱㄷㅂㅅㅈ", "ㄲㄸㅃㅆㅉ", strict=True))
@@ -52,7 +53,8 @@ def pronounce(text: str) -> dict[int, Syllable]:
     """Each Hangul syllable as it is said, by its place in the text."""
     syllables = {at: Syllable.of(char) for at, char in enumerate(text) if "가" <= char <= "힣"}
     for syllable in syllables.values():
-        _simplify_vowel(syllable)
+        if syllable.vowel == "ㅢ" and syllable.onset != "ㅇ":
+            syllable.vowel = "ㅣ"  # 5: 희망
     _apply_grammar(text, syllables)
     for at, syllable in syllables.items():
         if at + 1 in syllables:
@@ -61,15 +63,9 @@ def pronounce(text: str) -> dict[int, Syllable]:
             _join_words(syllable, syllables[at + 2])
         else:
             syllable.coda = _unreleased(syllable.coda)
+        if syllable.vowel == "ㅕ" and syllable.onset in "ㅈㅉㅊ":
+            syllable.vowel = "ㅓ"  # 5: 가져
     return syllables
-
-
-def _simplify_vowel(syllable: Syllable) -> None:
-    """5: 져 is 저, and 희 is 히."""
-    if syllable.vowel == "ㅕ" and syllable.onset in "ㅈㅉㅊ":
-        syllable.vowel = "ㅓ"
-    elif syllable.vowel == "ㅢ" and syllable.onset != "ㅇ":
-        syllable.vowel = "ㅣ"
 
 
 def _apply_grammar(text: str, syllables: dict[int, Syllable]) -> None:
@@ -82,10 +78,8 @@ def _apply_grammar(text: str, syllables: dict[int, Syllable]) -> None:
             elif before.end == after.start:
                 _join_morphemes(before, after, left, right)
     for morpheme in morphemes:
-        if _TENSE_ENDING.search(morpheme.parts or "") or _TENSE_ENDING.search(
-            f"{morpheme.text}/{morpheme.tag}"
-        ):
-            inside = [syllables[at] for at in range(morpheme.start, morpheme.end)]
+        if _TENSE_ENDING.search(morpheme.parts):
+            inside = (syllables[at] for at in range(morpheme.start, morpheme.end))
             for left, right in pairwise(inside):
                 if left.coda == "ㄹ":
                     _tense(right)  # 27: 할게
@@ -105,6 +99,9 @@ def _join_morphemes(before: Morpheme, after: Morpheme, left: Syllable, right: Sy
             left.coda, right.onset = "ㄹ", "ㄲ"  # 11: 맑게
         elif left.coda in ("ㄴ", "ㅁ", "ㄹㅁ"):
             _tense(right)  # 24: 신고, the verb
+    elif left.coda + right.onset == "ㄴㄹ":
+        if before.tag == "NNG" and len(before.text) > 1:
+            right.onset = "ㄴ"  # 20: 생산량
     elif right.onset == "ㅇ" and after.tag.startswith(("NN", "VV", "VA")):
         if after.text in _PARTICLES or before.tag[0] == "V":
             return
@@ -134,16 +131,14 @@ def _join(left: Syllable, right: Syllable) -> None:
         if right.vowel == "ㅣ":
             last = _PALATAL.get(last, last)
         left.coda, right.onset = rest, "ㅆ" if rest and last == "ㅅ" else last
-    elif right.onset == "ㅎ" and last in _ASPIRATED:  # 12, 17
-        is_suffix = right.vowel in "ㅣㅕ"
-        if last in "ㄷㅈ":
-            left.coda, right.onset = rest, "ㅊ" if is_suffix else "ㅌ"
-        elif is_suffix:
-            left.coda, right.onset = rest, _ASPIRATED[last]
-        else:
-            _assimilate(left, right)
+    elif right.onset == "ㅎ" and last in _ASPIRATED and _is_suffix_hi(right):  # 12, 17: 밝히다
+        left.coda, right.onset = rest, _ASPIRATED[_PALATAL.get(last, last)]
     else:
         _assimilate(left, right)
+
+
+def _is_suffix_hi(syllable: Syllable) -> bool:
+    return syllable.vowel == "ㅣ" or (syllable.vowel == "ㅕ" and syllable.coda in ("", "ㅆ"))
 
 
 def _join_words(left: Syllable, right: Syllable) -> None:
