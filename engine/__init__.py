@@ -2,9 +2,12 @@
 
 from stretto.engine.engine import Engine
 from stretto.engine.errors import OverloadedError, SynthesisError
+from stretto.engine.jobs import Timestamp
 from stretto.engine.stream import AudioStream, Speech
+from stretto.models.clips import decode_clip
 from stretto.models.errors import InputError, LoadError
 from stretto.models.request import Request
+from stretto.models.voice import Voice
 
 __all__ = [
     "AudioStream",
@@ -15,4 +18,7 @@ __all__ = [
     "Request",
     "Speech",
     "SynthesisError",
+    "Timestamp",
+    "Voice",
+    "decode_clip",
 ]

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
-from stretto.engine.graphs import Recorder, StepGraphs
+from stretto.engine.graphs import Recorder, ShapeGraphs, StepGraphs
 from stretto.engine.plans import Admission
+from stretto.engine.readback import Readback
 from stretto.kernels.attention import decode_attention, prefill_attention
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Draw, Model
@@ -25,17 +29,22 @@ class ActiveBatch:
         self.decoder = model.decoder(size)
         self.column = torch.zeros(1, dtype=torch.int64, device=device)
         self.column_on_host = 0
-        # For each cache row: temperature, top-p, penalty; and start, count, top-k, key, minimum.
+        # For each cache row: temperature, top-p, penalty; and start, count, top-k, key, and the
+        # lowest count at which it may stop and the highest that it may reach.
         self.reals = torch.ones(3, size, device=device)
-        self.integers = torch.zeros(5, size, dtype=torch.int64, device=device)
+        self.integers = torch.zeros(6, size, dtype=torch.int64, device=device)
         self.index = torch.full((cache.rows,), cache.scratch, device=device)  # the active rows
-        self._listed: list[int] = []
-        self._graphs: StepGraphs | None = None
+        self._listed = np.full(cache.rows, cache.scratch)
+        self.step_graphs: StepGraphs | None = None
+        self.prefill_graphs = ShapeGraphs()
 
-    def record_graphs(self, recorder: Recorder) -> None:
-        """From now on replay the step. The batch must be empty."""
-        self._list([])
-        self._graphs = StepGraphs(self.advance, self.cache.rows, recorder)
+    def use_graphs(self, recorder: Recorder | None) -> None:
+        """To record them, the batch must be empty."""
+        self.step_graphs = None
+        self.prefill_graphs.use(recorder)
+        if recorder:
+            self.list_rows([])
+            self.step_graphs = StepGraphs(self.advance, self.cache.rows, recorder)
 
     def prefill(self, admissions: Sequence[Admission], *, alone: bool) -> None:
         """Write each prompt to the left of the column."""
@@ -44,7 +53,7 @@ class ActiveBatch:
             for admission in admissions
             for row, span in zip(admission.rows, admission.prompt.spans, strict=True)
         ]
-        lengths = [span.length for _, span, _ in entries]
+        lengths, columns = [span.length for _, span, _ in entries], self.cache.shape.columns
         if alone:  # Rewinding keeps a lightly used cache small, and a lone request unwrapped.
             self.column_on_host = max(lengths)
             self.column.fill_(self.column_on_host)
@@ -52,48 +61,72 @@ class ActiveBatch:
         spans, reals, integers = [], [], []
         offsets = accumulate(lengths, initial=0)
         for (row, span, (_, _, sampling, key)), offset in zip(entries, offsets, strict=False):
-            start = (self.column_on_host - span.length) % self.cache.shape.columns
+            start = (self.column_on_host - span.length) % columns
+            last = min(sampling.max_new_tokens, columns - span.length) - 1
             spans.append((offset, span.length, span.prefix, row, start))
             reals.append((sampling.temperature, sampling.top_p, sampling.repetition_penalty))
-            integers.append((start, 0, sampling.top_k, key, sampling.min_new_tokens))
+            integers.append((start, 0, sampling.top_k, key, sampling.min_new_tokens, last))
+        bucket = self.prefill_graphs.bucket
+        spans += [(0, 0, 0, self.cache.scratch, 0)] * (bucket(len(spans), 8) - len(spans))
         table = torch.tensor(spans, device=self.device)
-        rows = table[:, 3]
+        rows = table[: len(entries), 3]
         self.reals[:, rows] = torch.tensor(reals, dtype=torch.float32, device=self.device).T
         self.integers[:, rows] = torch.tensor(integers, device=self.device).T
 
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return prefill_attention(q, k, v, self.cache.layers[layer], table, max(lengths))
+        x = self.decoder.embed([admission.prompt for admission in admissions], rows)
+        fillers = bucket(len(x), 64) - len(x)
+        positions = torch.cat([torch.arange(length) for length in (*lengths, fillers)])
+        x, positions = F.pad(x, (0, 0, 0, fillers)), (positions % columns).to(self.device)
+        ends = self.prefill_graphs.run(self._read, x, positions, table)
+        self.decoder.hidden[rows] = ends[: len(rows)]
 
-        self.decoder.prefill([admission.prompt for admission in admissions], rows, attend)
-
-    def step(self, rows: list[int]) -> Tensor:
-        """Advance `rows` by a token. Returns, on the host, each one's codes and if it stopped."""
-        if rows != self._listed:
-            self._list(rows)
-        run: Callable[[int], Tensor] = self._graphs or self.advance
-        drawn = run(len(rows))
-        self.column_on_host = (self.column_on_host + 1) % self.cache.shape.columns
-        return drawn[: len(rows)].cpu()
+    def step(
+        self,
+        rows: Sequence[int] | NDArray[np.int64],
+        steps: int = 1,
+        interrupted: Callable[[], bool] = lambda: False,
+    ) -> NDArray[np.int64]:
+        """Advance `rows`. Returns [steps taken, rows, the codes and then whether it stopped]."""
+        self.list_rows(rows)
+        run, readback = self.step_graphs or self.advance, Readback(self.device)
+        for _ in range(steps):
+            readback.add(run(len(rows))[: len(rows)])
+            self.column_on_host = (self.column_on_host + 1) % self.cache.shape.columns
+            if interrupted():
+                break
+        return readback.result()
 
     def advance(self, size: int) -> Tensor:
         """The step itself, for the first `size` listed rows: fixed buffers and no host sync."""
         cache, column, rows = self.cache, self.column, self.index[:size]
-        real = rows != cache.scratch
-        starts, counts, top_k, keys, minimum = self.integers.index_select(1, rows).unbind()
+        starts, counts, top_k, keys, least, last = self.integers.index_select(1, rows).unbind()
         temperature, top_p, penalty = self.reals.index_select(1, rows).unbind()
-        starts = torch.where(real, starts, column)
+        starts = torch.where(rows == cache.scratch, column, starts)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             return decode_attention(q, k, v, cache.layers[layer], rows, starts, column)
 
-        draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= minimum)
+        draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= least)
         tokens, stopped = self.decoder.step(rows, draw, attend)
-        self.integers[1].index_copy_(0, rows, counts + real)
+        # A row that has ended rides on to the end of a run of steps, but keeps its count in range.
+        self.integers[1].index_copy_(0, rows, torch.minimum(counts + 1, last))
         column.add_(1).remainder_(cache.shape.columns)
         return torch.cat([tokens, stopped[:, None].to(tokens.dtype)], dim=1)
 
-    def _list(self, rows: list[int]) -> None:
+    def list_rows(self, rows: Sequence[int] | NDArray[np.int64]) -> None:
         """Entries past `rows` name the scratch row, where a graph's fillers do no harm."""
-        fillers = [self.cache.scratch] * (self.cache.rows - len(rows))
-        self.index.copy_(torch.tensor(rows + fillers))
-        self._listed = rows
+        listed = np.full(self.cache.rows, self.cache.scratch)
+        listed[: len(rows)] = rows
+        if not np.array_equal(listed, self._listed):
+            self.index.copy_(torch.from_numpy(listed))
+            self._listed = listed
+
+    def _read(self, x: Tensor, positions: Tensor, spans: Tensor) -> Tensor:
+        """The layers' output at the end of each span."""
+        longest = min(len(x), self.cache.shape.columns)
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return prefill_attention(q, k, v, self.cache.layers[layer], spans, longest)
+
+        ends = (spans[:, 0] + spans[:, 1] - 1).clamp(min=0)
+        return self.decoder.layers(x, positions, attend)[ends]

@@ -5,60 +5,104 @@ A *listener* is a streamed job that has had audio. Its slack is the audio that i
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from operator import itemgetter
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import chain
+from math import inf
 
-from stretto.engine.jobs import Job, Lane, Segment
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.engine.board import Board, Line
+from stretto.engine.jobs import Job, Lane
 
 SAFETY = 1.5  # costs are averages, and any one piece of work may take this much longer
 MARGIN_SECONDS = 0.1  # for the encoder's delay and the way to the listener
 MOST_LOAD = 0.85  # the share of the device that may be promised to listeners
+COMFORT_SECONDS = 2.0  # a stream with this much slack takes turns with background work
+RANK = 1e9  # seconds between ranks of urgency, so that a rank outweighs any wait
 
 
-def listeners(jobs: Iterable[Job]) -> list[tuple[float, Segment]]:
-    """When each listener with work to do runs dry, and its current segment; the earliest first."""
-    found = [
-        (job.dry_at, job.segments[0])
-        for job in jobs
-        if job.dry_at is not None and job.segments and (job.segments[0].seated or not job.held_back)
-    ]
-    return sorted(found, key=itemgetter(0))
+class Outlook:
+    """Every running job at one moment. Each array has an element for each of `jobs`."""
 
+    def __init__(self, boards: Mapping[Lane, Board], now: float) -> None:
+        self.now, self.lanes = now, list(boards)
+        self.jobs = list(chain.from_iterable(board.jobs for board in boards.values()))
+        tables = [board.table for board in boards.values()]
+        self.line = line = Line(*np.concatenate(tables or [Board().table], axis=1))
+        rates = [(index, lane.roster.steps, *lane.pace.costs) for index, lane in enumerate(boards)]
+        sizes = [table.shape[1] for table in tables]
+        self.lane_index, steps, prefill, step, vocoder = (
+            np.reshape(rates, (-1, 5)).repeat(sizes, 0).T
+        )
 
-def spare_seconds(deadlines: Iterable[tuple[float, Segment]], now: float) -> float:
-    """How long other work may take, if every listener's next chunk is still to be on time.
+        self.slack = line.dry_at - now
+        self.steps_left = np.maximum(line.tokens_needed - np.maximum(steps - line.joined, 0), 0)
+        self.chunk_cost = line.chunk_seconds * vocoder
+        self._own_cost = self.chunk_cost + line.positions * prefill
+        self._step_cost = step
 
-    Each listener waits for the chunks of those before it. Steps serve a whole batch at once, so
-    only the longest wait for tokens counts.
-    """
-    spare, own_work = math.inf, 0.0
-    steps: dict[Lane, float] = {}
-    for dry_at, segment in deadlines:
-        lane = segment.job.lane
-        own_work += segment.chunk_cost + (0 if segment.seated else segment.prefill_cost)
-        steps[lane] = max(steps.get(lane, 0), segment.steps_to_chunk * lane.pace.step.each)
-        spare = min(spare, dry_at - now - SAFETY * (own_work + sum(steps.values())))
-    return spare - MARGIN_SECONDS
+    @cached_property
+    def _listeners(self) -> NDArray[np.intp]:
+        """Those with work to do, the first to run dry first."""
+        line = self.line
+        busy = (line.token_rate > 0) & (line.seated >= line.held_back) & (self.slack < inf)
+        found = np.flatnonzero(busy)
+        return found[self.slack[found].argsort()]
 
+    @property
+    def most_urgent(self) -> Job | None:
+        return self.jobs[self._listeners[0]] if len(self._listeners) else None
 
-def streams_to_spare(jobs: Iterable[Job], lane: Lane, now: float) -> int:
-    """How many more streams of a model the device can keep up with. An idle one takes at least one.
+    @cached_property
+    def spare_seconds(self) -> float:
+        """How long other work may take, if every listener's next chunk is still to be on time.
 
-    Slack alone cannot tell: it grows while there is capacity, and hides an overload until too late.
-    """
-    streams, load = 0, 0.0
-    decoders = {lane: 0.0}
-    for job in jobs:
-        if not job.streamed or (job.held_back and (job.dry_at or now) < now):
-            continue  # nobody is listening in real time
-        streams += 1
-        load += job.lane.pace.stream_load
-        if job.segments:
-            share = job.lane.pace.step.each / job.segments[0].prompt.cadence.token_seconds
-            decoders[job.lane] = max(decoders.get(job.lane, 0), share)
-    if not streams:
-        return 1
-    room = MOST_LOAD - load - sum(decoders.values())
-    fitting = int(room / max(lane.pace.stream_load, 1e-9))
-    return max(0, min(fitting, lane.slots.size))
+        Each listener waits for the chunks of those before it. Steps serve a whole batch at once,
+        so only each model's longest wait for tokens counts.
+        """
+        order = self._listeners
+        work, waits = self._own_cost[order].cumsum(), (self.steps_left * self._step_cost)[order]
+        for index in range(len(self.lanes)):
+            work += np.maximum.accumulate(waits * (self.lane_index[order] == index))
+        return float((self.slack[order] - SAFETY * work).min(initial=inf)) - MARGIN_SECONDS
+
+    @cached_property
+    def starting(self) -> NDArray[np.bool_]:
+        """Which are streams that have had no audio yet."""
+        return (self.line.streamed > 0) & (self.slack == inf)
+
+    def urgency(self, *, pressed: bool, starved: bool) -> NDArray[np.float64]:
+        """The lowest goes first, and infinity not at all.
+
+        The ranks are: listeners, if time presses; background work, if it is starved; first chunks;
+        listeners short of comfort; and the rest, in turn.
+        """
+        line, slack = self.line, self.slack
+        ranks = np.where(line.streamed, 4 - 2 * self.starting, 1 if starved else 4)
+        by_turn = RANK * ranks + (line.served_at - self.now)
+        by_deadline = slack if pressed else slack + 3 * RANK
+        scores = np.where(slack < (inf if pressed else COMFORT_SECONDS), by_deadline, by_turn)
+        return np.where(line.seated, scores, inf)
+
+    def streams_to_spare(self, lane: Lane) -> int:
+        """How many more streams of a model the device can keep up with. An idle one takes one.
+
+        Slack alone cannot tell: it grows while there is capacity, and hides an overload until late.
+        """
+        line = self.line
+        live = (line.streamed > 0) & ((line.held_back == 0) | (self.slack >= 0))
+        if not live.any():
+            return 1
+        load, streams = 0.0, {}
+        for index, other in enumerate(self.lanes):
+            own = live & (self.lane_index == index)
+            streams[other] = np.count_nonzero(own)
+            load += streams[other] * other.pace.stream_load
+            load += other.pace.step.each * line.token_rate.max(where=own, initial=0)
+        if (
+            not lane.pace.vocoder.each
+        ):  # a model's first stream goes alone, and shows what one costs
+            return int(not streams.get(lane))
+        return max(0, min(int((MOST_LOAD - load) / lane.pace.stream_load), lane.slots.size))

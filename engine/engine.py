@@ -1,37 +1,34 @@
-"""The engine: requests in, audio out, with one loop between the scheduler and the device."""
+"""The engine: text in, audio out, for many callers at once."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import logging
-import secrets
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterable, Mapping
 from dataclasses import replace
-from itertools import count
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from stretto.engine.errors import SynthesisError
-from stretto.engine.host import prepare_device_thread
-from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Job, Lane, Pool
-from stretto.engine.memory import rows_that_fit
+from stretto.engine.feeder import Feeder
+from stretto.engine.jobs import Job
+from stretto.engine.library import Library, ModelInfo, Resident
+from stretto.engine.loop import Loop
+from stretto.engine.memory import Budget
 from stretto.engine.pace import Pace
 from stretto.engine.scheduler import Scheduler
+from stretto.engine.selftest import PROBE
 from stretto.engine.stream import AudioStream, Speech
 from stretto.engine.worker import Worker
-from stretto.kernels.noise import derive_key
-from stretto.models.contract import Model, Prompt
-from stretto.models.errors import InputError, UnknownNameError
-from stretto.models.registry import DEFAULT_MODEL, load_model
+from stretto.models.contract import Model
+from stretto.models.errors import InputError
+from stretto.models.registry import DEFAULT_MODEL, Loader, discover
 from stretto.models.request import Request
+from stretto.models.voice import Voice
 
-log = logging.getLogger(__name__)
-
-WARM_UP = Request(text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64)
-TEXT_THREADS = 2  # so that one long text does not hold up the others
+WARM_CROWDS = (1, 4, 16, 48)  # numbers of callers whose shapes get their graphs ahead of need
 
 
 class Engine:
@@ -47,40 +44,41 @@ class Engine:
         max_queue: int = 256,
         memory: int | None = None,
         guard: bool = True,
+        models_dir: str | Path | None = None,
+        lexicon: str | Path | None = None,
     ) -> None:
         if not isinstance(model, Mapping):
             model = {model if isinstance(model, str) else "default": model}
         if not model or max_queue < 0 or any(n is not None and n < 1 for n in (max_batch, memory)):
             raise ValueError("Give a model, a positive max_batch and memory, and max_queue >= 0.")
-        self._models = {
-            name: load_model(source, device, dtype) if isinstance(source, str) else source
-            for name, source in model.items()
+        folder = None if models_dir is None else Path(models_dir).expanduser()
+        neighbours = [spec for spec in (*model.values(), folder) if isinstance(spec, str | Path)]
+        load = Loader(device, dtype, None if lexicon is None else Path(lexicon), neighbours).load
+        models = {
+            name: load(spec) if isinstance(spec, str) else spec for name, spec in model.items()
         }
-        specs = {name: loaded.spec for name, loaded in self._models.items()}
-        rows = rows_that_fit(specs.values(), max_batch, memory)
-        pools = {spec.cache: Pool(rows) for spec in specs.values()}
-        self._lanes = {n: Lane(n, spec, pools[spec.cache], Pool(rows)) for n, spec in specs.items()}
-        self._worker = Worker(self._models, rows)
+        spec = next(iter(models.values())).spec
+        self._worker = Worker(spec.device)
+        self._library = Library(
+            models,
+            self._worker,
+            Budget(spec, memory, max_batch),
+            None if folder is None else partial(discover, folder),
+            load,
+            max_queue,
+        )
         self._scheduler = Scheduler(max_queue)
         self._guard = guard
         self._warm = False
-        self._loop: asyncio.Task[None] | None = None
-        self._feeders: dict[Job, asyncio.Task[None]] = {}
-
-    @property
-    def models(self) -> list[str]:
-        """The names that a request can choose from. The first is the default."""
-        return list(self._lanes)
+        self._loop: Loop | None = None
 
     async def start(self) -> None:
         """Start the loop. The first time, also check the GPU path and warm every model."""
         if self._loop:
             raise RuntimeError("The engine is already running.")
-        device = self._worker.device
-        self._device_thread = ThreadPoolExecutor(1, "device", prepare_device_thread, (device,))
-        self._text_threads = ThreadPoolExecutor(TEXT_THREADS, "text")
-        self._work = asyncio.Event()
-        self._loop = asyncio.create_task(self._run())
+        self._library.start()
+        self._loop = Loop(self._scheduler, self._worker)
+        self._feeder = Feeder(self._scheduler, self._loop.wake)
         try:
             if not self._warm:
                 await self._warm_up()
@@ -90,14 +88,11 @@ class Engine:
 
     async def stop(self) -> None:
         """Fail whatever is unfinished, and stop the loop. The engine can be started again."""
-        if self._loop:
-            tasks, self._loop = [self._loop, *self._feeders.values()], None
-            self._end_all(SynthesisError("The engine was stopped."))
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            self._text_threads.shutdown(wait=False, cancel_futures=True)
-            await asyncio.to_thread(self._device_thread.shutdown)
+        if loop := self._loop:
+            self._loop = None
+            self._scheduler.end_all(SynthesisError("The engine was stopped."))
+            await self._feeder.stop()
+            await loop.stop()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -106,29 +101,35 @@ class Engine:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    def stream(self, request: Request | str) -> AudioStream:
-        """Queue a request, and return its audio as it is made."""
-        if not self._loop:
-            raise RuntimeError("The engine is not running: use `async with Engine() as engine`.")
-        if self._loop.done():
-            raise SynthesisError("The engine has failed; see the log.")
+    async def stream(
+        self, request: Request | str, more: AsyncIterable[str] | None = None
+    ) -> AudioStream:
+        """Queue a request, loading its model if need be, and return its audio as it is made.
+
+        `more` is text that follows the request's, in whole clauses or sentences.
+        """
         request = Request(text=request) if isinstance(request, str) else request
-        lane = self._lane_for(request)
-        sampling = request.sampling(lane.spec.sampling)
-        limit_is_asked = sampling.max_new_tokens in (request.max_new_tokens, request.min_new_tokens)
-        job = Job(lane, sampling, request.stream, may_reach_limit=limit_is_asked or not self._guard)
-        prompts = self._models[lane.name].prompts(request)
-        self._scheduler.submit(job)
-        seed = secrets.randbits(63) if request.seed is None else request.seed
-        self._feeders[job] = feeder = asyncio.create_task(self._feed(job, prompts, seed))
-        feeder.add_done_callback(lambda _: self._feeders.pop(job))
-        return AudioStream(job, self._scheduler, self._work.set)
+        resident = await self._acquire(request.model)
+        try:
+            loop, model = self._running_loop(), resident.model
+            request.check_against(model.spec.languages, clones=model.spec.clones)
+            # A caller who sets the length has said what to expect.
+            guarded = self._guard and not (request.min_new_tokens or request.max_new_tokens)
+            job = Job(resident.lane, request.sampling(model.spec.sampling), request.stream, guarded)
+            self._scheduler.submit(job)
+        except BaseException:
+            self._library.release(resident)
+            raise
+        feeding = self._feeder.start(job, model, request, more)
+        feeding.add_done_callback(lambda _: self._library.release(resident))
+        return AudioStream(job, self._scheduler, loop.wake)
 
     async def synthesize(self, request: Request | str) -> Speech:
         """The whole of a request's audio."""
         request = Request(text=request) if isinstance(request, str) else request
-        with self.stream(replace(request, stream=False)) as stream:
-            return Speech(np.concatenate([chunk async for chunk in stream]), stream.sample_rate)
+        with await self.stream(replace(request, stream=False)) as stream:
+            samples = np.concatenate([chunk async for chunk in stream])
+            return Speech(samples, stream.sample_rate, tuple(stream.timestamps))
 
     def say(self, request: Request | str) -> Speech:
         """`synthesize`, for a program that has no event loop."""
@@ -139,19 +140,51 @@ class Engine:
 
         return asyncio.run(once())
 
+    async def phonemes(self, request: Request | str) -> tuple[str, list[str]]:
+        """A request's text as its model normalises it, and its phones, read as one segment."""
+        request = Request(text=request) if isinstance(request, str) else request
+        resident = await self._acquire(request.model)
+        try:
+            model = resident.model
+            request.check_against(model.spec.languages, clones=model.spec.clones)
+            return await asyncio.to_thread(model.phonemes, request.text, request.language)
+        finally:
+            self._library.release(resident)
+
+    async def models(self) -> list[ModelInfo]:
+        """What a request can choose from. The first is the default."""
+        await self._library.refresh()
+        return [self._library.describe(name) for name in self._library.names]
+
+    def __contains__(self, model: str) -> bool:
+        return model in self._library.names
+
+    def check_voice(self, voice: Voice) -> None:
+        """Raise `InputError` if there are loaded models that clone, and none can use this voice."""
+        refusal = None
+        for model in [r.model for r in self._library.loaded if r.model.spec.clones]:
+            try:
+                return model.check_voice(voice)
+            except InputError as error:
+                refusal = refusal or error
+        if refusal:
+            raise refusal
+        return None
+
     def health(self) -> dict[str, Any]:
         """The body of `GET /health`."""
-        worker, alive = self._worker, self._warm and self._loop and not self._loop.done()
+        worker, failure = self._worker, self._loop.failure if self._loop else None
         return {
-            "status": "ok" if alive else "unavailable",
+            "status": "ok" if self._warm and self._loop and not failure else "unavailable",
+            "failure": failure,
             "device": str(worker.device),
-            "kernels": "triton" if worker.fast else "torch",
-            "graphs": worker.fast,
+            "kernels": "triton" if worker.recorder else "torch",
+            "graphs": worker.recorder is not None,
             "fallback": worker.fallback_reason,
             "running": len(self._scheduler.running),
-            "queued": len(self._scheduler.waiting),
+            "queued": self._scheduler.claims.waiting,
             "models": {
-                name: {
+                lane.name: {
                     "revision": lane.spec.revision,
                     "dtype": str(lane.spec.dtype).removeprefix("torch."),
                     "sample_rate": lane.spec.sample_rate,
@@ -159,78 +192,35 @@ class Engine:
                     "free_rows": len(lane.rows.free),
                     "free_slots": len(lane.slots.free),
                 }
-                for name, lane in self._lanes.items()
+                for lane in (resident.lane for resident in self._library.loaded)
             },
         }
 
-    async def _run(self) -> None:
-        """Plan, run on the device, record."""
-        run_in = asyncio.get_running_loop().run_in_executor
-        try:
-            while True:
-                self._work.clear()
-                if plan := self._scheduler.plan():
-                    outcome = await run_in(self._device_thread, self._worker.run, plan)
-                    self._scheduler.record(plan, outcome)
-                else:  # Held-back jobs time out with no event to tell of it.
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(1 if self._scheduler.running else None):
-                            await self._work.wait()
-        except Exception:
-            log.exception("The engine's loop failed.")
-            self._end_all(SynthesisError("The engine has failed; see the log."))
+    @property
+    def batch_sizes(self) -> Mapping[int, int]:
+        """How many steps there have been with each number of rows."""
+        return self._scheduler.batch_sizes
 
-    async def _feed(self, job: Job, prompts: Iterator[Prompt], seed: int) -> None:
-        """Keep a few of a job's segments prepared."""
-        run_in = asyncio.get_running_loop().run_in_executor
-        try:
-            for index in count():
-                prompt = await run_in(self._text_threads, next, prompts, None)
-                if prompt is None or job.ended:
-                    break
-                job.add(prompt, derive_key(seed, index))
-                self._work.set()
-                while len(job.segments) >= SEGMENTS_IN_FLIGHT:
-                    job.has_room.clear()
-                    await job.has_room.wait()
-            self._scheduler.close_input(job)
-        except InputError as error:
-            self._scheduler.end(job, error)
-        except Exception as error:
-            log.exception("Preparing a request failed.")
-            name = type(error).__name__
-            self._scheduler.end(
-                job, SynthesisError(f"Preparation failed with {name}; see the log.")
-            )
-        self._work.set()
+    async def _acquire(self, name: str | None) -> Resident:
+        self._running_loop()
+        return await self._library.acquire(self._library.names[0] if name is None else name)
 
-    def _lane_for(self, request: Request) -> Lane:
-        name = next(iter(self._lanes)) if request.model is None else request.model
-        if name not in self._lanes:
-            raise UnknownNameError.among("model", name, self._lanes)
-        spec = self._lanes[name].spec
-        if request.voice is not None and request.voice not in spec.voices:
-            raise UnknownNameError.among("voice", request.voice, spec.voices)
-        if request.language not in spec.languages:
-            raise InputError(
-                f"{name} cannot speak {request.language[:40]!r}. "
-                f"Its languages: {', '.join(spec.languages)}.",
-                "language",
-            )
-        return self._lanes[name]
+    def _running_loop(self) -> Loop:
+        if not self._loop:
+            raise RuntimeError("The engine is not running: use `async with Engine() as engine`.")
+        if self._loop.failure:
+            raise SynthesisError(f"The engine has failed. {self._loop.failure}")
+        return self._loop
 
     async def _warm_up(self) -> None:
-        if self._worker.device.type == "cuda":
-            probes = {name: next(model.prompts(WARM_UP)) for name, model in self._models.items()}
-            run_in = asyncio.get_running_loop().run_in_executor
-            await run_in(self._device_thread, self._worker.speed_up, probes)
-        for name, lane in self._lanes.items():
-            for _ in range(2):  # The first pass pays one-off costs. The second is the pace.
-                lane.pace = Pace()
-                async for _ in self.stream(replace(WARM_UP, model=name)):
-                    pass
-        self._warm = True
+        async def probe(name: str) -> None:
+            async for _ in await self.stream(replace(PROBE, model=name)):
+                pass
 
-    def _end_all(self, error: Exception) -> None:
-        for job in [*self._scheduler.waiting, *self._scheduler.running]:
-            self._scheduler.end(job, error)
+        for name, resident in self._library.pinned.items():
+            await asyncio.to_thread(self._worker.speed_up, resident.lane)
+            for crowd in WARM_CROWDS if self._worker.recorder else (1,):
+                await asyncio.gather(*map(probe, [name] * min(crowd, resident.lane.slots.size)))
+            resident.lane.pace = Pace()  # so far it has had one-off costs in it
+            await probe(name)
+        self._warm = True

@@ -1,19 +1,24 @@
-"""Settings of the process and of the device's thread that speed or exactness depend on."""
+"""Settings of the process and of its threads that speed or exactness depend on."""
 
 from __future__ import annotations
 
 import ctypes
 import platform
+import sys
 
 import torch
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # glibc's mallopt
 MIB = 2**20
+SWITCH_SECONDS = 0.0002
 
 
 def prepare_device_thread(device: torch.device) -> None:
+    # Each op gives up the GIL. By default, a busy thread would keep it for 5 ms every time.
+    sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_SECONDS))
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        torch.cuda.set_stream(torch.cuda.Stream(device))
         torch.backends.cudnn.allow_tf32 = False  # float32 is chosen to get float32's results
     elif platform.libc_ver()[0] == "glibc":
         # By default every large activation goes back to the kernel when freed, and the next one
@@ -22,3 +27,9 @@ def prepare_device_thread(device: torch.device) -> None:
         mallopt(M_MMAP_THRESHOLD, 32 * MIB)
         mallopt(M_TRIM_THRESHOLD, 256 * MIB)
         mallopt(M_TOP_PAD, 64 * MIB)
+
+
+def wait_for_device(device: torch.device) -> None:
+    """Wait for this thread's CUDA work, so that a thread on another stream can use its results."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stretto.engine.pace import Pace
+from stretto.engine.roster import Roster
 from stretto.models.contract import Audio, Chunk, Prompt, Spec
 from stretto.models.request import Sampling
 
 SEGMENTS_IN_FLIGHT = 3  # prepared and not yet spoken, for each job
 BUFFER_SECONDS = 20.0  # a job with this much audio unread starts no new segment
+RESERVE = 8  # background work leaves one slot in this many to streams
+
+
+class Timestamp(NamedTuple):
+    """A segment: when it is heard, in seconds, and where it is in the text, in characters."""
+
+    start: float
+    end: float
+    text_start: int
+    text_end: int
 
 
 class Pool:
@@ -28,16 +40,19 @@ class Pool:
         return [self.free.pop() for _ in range(count)]
 
 
-@dataclass(eq=False)
 class Lane:
     """One model, as the scheduler sees it."""
 
-    name: str
-    spec: Spec
-    rows: Pool  # of the cache, shared by the models of one shape
-    slots: Pool  # of the vocoder
-    decoding: list[Segment] = field(default_factory=list)  # the active batch
-    pace: Pace = field(default_factory=Pace)
+    def __init__(self, name: str, spec: Spec, rows: Pool) -> None:
+        self.name, self.spec = name, spec
+        self.rows = rows  # of the cache, shared by the models of one shape
+        self.slots = Pool(rows.size)  # of the vocoder
+        self.roster = Roster(rows.size, rows.size, spec.sampling.max_new_tokens, spec.codes)
+        self.pace = Pace()
+
+    def has_seat(self, *, background: bool) -> bool:
+        reserve = self.slots.size // RESERVE if background else 0
+        return bool(self.rows.free) and len(self.slots.free) > reserve
 
 
 @dataclass(eq=False)
@@ -47,58 +62,66 @@ class Segment:
     job: Job
     prompt: Prompt
     key: int  # for the noise generator
-    tokens: NDArray[np.int64]  # [limit, codes], filled up to `drawn`
+    retries: int = 0
+
     rows: list[int] = field(default_factory=list)
     slot: int | None = None
-    drawn: int = 0
+    joined: int = 0  # the roster's step count when it was seated
+    length: int | None = None  # in tokens, once it has ended
     voiced: int = 0  # tokens given to the vocoder
     chunks: int = 0
+    held: list[Audio] = field(default_factory=list)  # audio that the guard has yet to pass
+    sent: int = 0  # samples
+    audible: bool = False
 
     @property
     def seated(self) -> bool:
         return self.slot is not None
 
     @property
-    def chunk_tokens(self) -> int:
-        cadence = self.prompt.cadence
-        return cadence.size(self.chunks) if self.job.streamed else cadence.longest
+    def limit(self) -> int:
+        """The most tokens that it may have."""
+        job, prompt = self.job, self.prompt
+        room = job.lane.spec.cache.columns - max(span.length for span in prompt.spans)
+        plausible = prompt.most_tokens if job.guarded and prompt.most_tokens else room
+        return min(job.sampling.max_new_tokens, room, plausible)
+
+    @property
+    def tokens(self) -> NDArray[np.int64]:
+        """[drawn so far, codes], once it is seated."""
+        roster = self.job.lane.roster
+        drawn = roster.steps - self.joined if self.length is None else self.length
+        return roster.tokens[self.slot, :drawn]
 
     @property
     def positions(self) -> int:
         return sum(span.length for span in self.prompt.spans)
 
     @property
-    def prefill_cost(self) -> float:
-        return self.job.lane.pace.prefill.each * self.positions
+    def chunk_tokens(self) -> int:
+        sizes = self.prompt.cadence.sizes
+        return sizes[min(self.chunks, len(sizes) - 1)] if self.job.streamed else max(sizes)
 
     @property
-    def chunk_cost(self) -> float:
-        seconds = self.chunk_tokens * self.prompt.cadence.token_seconds
-        return self.job.lane.pace.vocoder.each * seconds
+    def tokens_needed(self) -> int:
+        """How many tokens the next chunk waits for, unless the segment ends sooner.
 
-    @property
-    def steps_to_chunk(self) -> int:
-        """How many more tokens the next chunk waits for, as far as can be known.
-
-        A chunk waits for one token past its end, or for the segment to stop. That way it is known
-        to be the last or not, and boundaries depend on token positions alone.
+        A chunk waits for one token past its end. That way it is known to be the last or not, and
+        boundaries depend on token positions alone.
         """
-        if self.seated and not self.rows:
-            return 0
-        if not self.job.streamed:
-            return len(self.tokens) - self.drawn
-        return max(0, self.voiced + self.chunk_tokens + 1 - self.drawn)
+        return self.voiced + self.chunk_tokens + 1 if self.job.streamed else self.limit
 
     def next_chunk(self) -> Chunk:
         assert self.slot is not None
-        stop = min(self.voiced + self.chunk_tokens, self.drawn)
+        tokens = self.tokens
+        stop = min(self.voiced + self.chunk_tokens, len(tokens))
         return Chunk(
             slot=self.slot,
             prompt=self.prompt,
-            tokens=self.tokens[: stop if self.job.streamed else self.drawn],
+            tokens=tokens[:stop] if self.job.streamed else tokens,
             start=self.voiced,
             stop=stop,
-            last=stop == self.drawn,
+            last=stop == self.length,
             key=self.key,
             noise_scale=self.job.sampling.noise_scale,
         )
@@ -111,17 +134,20 @@ class Job:
     lane: Lane
     sampling: Sampling
     streamed: bool
-    may_reach_limit: bool = True  # false if a segment that long has run away
-    segments: deque[Segment] = field(default_factory=deque)
+    guarded: bool = False
+    segments: deque[Segment] = field(default_factory=deque)  # the seated ones come first
     prepared: bool = False  # no more segments will come
     ended: bool = False
     error: BaseException | None = None
 
+    queued_seconds: float | None = None  # known once it has started
     served_at: float = 0.0  # when it arrived, or was last given audio
     read_at: float = 0.0
     dry_at: float | None = None  # when a listener will have heard all the audio so far
-    unread: deque[Audio] = field(default_factory=deque)
+    unread: deque[tuple[Audio, Timestamp | None]] = field(default_factory=deque)
     unread_samples: int = 0
+    made_samples: int = 0
+    events: Counter[str] = field(default_factory=Counter)  # stalls, and what the guard found
 
     has_news: asyncio.Event = field(default_factory=asyncio.Event)  # audio, or the end
     has_room: asyncio.Event = field(default_factory=asyncio.Event)  # for another segment
@@ -131,35 +157,39 @@ class Job:
         return self.unread_samples / self.lane.spec.sample_rate
 
     @property
-    def starting(self) -> bool:
-        return self.streamed and self.dry_at is None
-
-    @property
     def held_back(self) -> bool:
         return self.unread_seconds >= BUFFER_SECONDS
 
-    def add(self, prompt: Prompt, key: int) -> None:
-        spec = self.lane.spec
-        room = spec.cache.columns - max(span.length for span in prompt.spans)
-        tokens = np.empty((min(self.sampling.max_new_tokens, room), spec.codes), dtype=np.int64)
-        self.segments.append(Segment(self, prompt, key, tokens))
+    async def drained_to(self, segments: int) -> None:
+        while len(self.segments) > segments:
+            self.has_room.clear()
+            await self.has_room.wait()
 
-    def deliver(self, audio: Audio, now: float) -> None:
-        self.served_at = now
-        if not len(audio):
+    def deliver(self, segment: Segment, audio: Audio, now: float, *, last: bool) -> None:
+        rate, timestamp = self.lane.spec.sample_rate, None
+        segment.sent += len(audio)
+        if last:
+            end = self.made_samples + len(audio)
+            timestamp = Timestamp(
+                (end - segment.sent) / rate, end / rate, *segment.prompt.text_span
+            )
+            audio = np.concatenate([audio, np.zeros(segment.prompt.pause_samples, audio.dtype)])
+        elif not len(audio):
             return
         if not self.unread:
             self.read_at = now
         if self.streamed:
-            self.dry_at = max(self.dry_at or now, now) + len(audio) / self.lane.spec.sample_rate
-        self.unread.append(audio)
+            if self.dry_at is not None and self.dry_at < now:
+                self.events["stall"] += 1
+            self.dry_at = max(self.dry_at or now, now) + len(audio) / rate
+        self.unread.append((audio, timestamp))
         self.unread_samples += len(audio)
+        self.made_samples += len(audio)
         self.has_news.set()
 
-    def read(self, now: float) -> Audio:
+    def read(self, now: float) -> tuple[Audio, Timestamp | None]:
         if self.dry_at is not None:  # a reader who paused has all of this still to hear
             self.dry_at = max(self.dry_at, now + self.unread_seconds)
-        audio = self.unread.popleft()
-        self.unread_samples -= len(audio)
+        self.unread_samples -= len(self.unread[0][0])
         self.read_at = now
-        return audio
+        return self.unread.popleft()

@@ -1,18 +1,16 @@
-"""How many rows fit: one budget for weights, caches, vocoder state and working memory."""
+"""One budget for weights, caches, vocoder state and working memory."""
 
 from __future__ import annotations
 
-import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
 
+from stretto.kernels.cache import CacheShape
 from stretto.models.contract import Spec
 from stretto.models.errors import LoadError
-
-log = logging.getLogger(__name__)
 
 MIB = 2**20
 DEFAULT_ROWS = {"cpu": 32, "cuda": 256}
@@ -34,30 +32,34 @@ def host_bytes() -> int:
     return min(sizes)
 
 
-def rows_that_fit(specs: Collection[Spec], max_batch: int | None, budget: int | None) -> int:
-    """The size of each cache and of each vocoder's pool."""
-    first = next(iter(specs))
-    device = first.device
-    weights = sum(spec.weight_bytes for spec in specs)
-    there = torch.cuda.mem_get_info(device)[0] + weights if device.type == "cuda" else host_bytes()
-    budget = min(budget or int(DEFAULT_SHARE * there), there)
+class Budget:
+    """Does the sums. `rows` is the size of each cache, and of its models' vocoder pools."""
 
-    row = sum(shape.row_bytes(first.dtype) for shape in {spec.cache for spec in specs})
-    row += sum(spec.slot_bytes for spec in specs)
-    fixed = weights + WORKING_BYTES[device.type] + row  # the scratch row
-    rows = min((budget - fixed) // row, max_batch or DEFAULT_ROWS[device.type])
-    if rows < 1:
-        raise LoadError(
-            f"These models need {-(-(fixed + row) // MIB)} MiB to serve one request, and the "
-            f"budget is {budget // MIB} MiB. Raise --memory, or load fewer models."
-        )
-    if max_batch and rows < max_batch:
-        log.warning("The memory budget has room for %d of the %d rows asked for.", rows, max_batch)
-    log.info(
-        "Cache: %d rows of %s columns. With weights and working memory, %d of %d MiB.",
-        rows,
-        " and ".join(str(shape.columns) for shape in {spec.cache for spec in specs}),
-        (fixed + rows * row) // MIB,
-        budget // MIB,
-    )
-    return rows
+    def __init__(self, spec: Spec, limit: int | None, max_batch: int | None) -> None:
+        device, there = spec.device, host_bytes()
+        if device.type == "cuda":
+            there = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        self.limit = min(limit or int(DEFAULT_SHARE * there), there)
+        self.most_rows = max_batch or DEFAULT_ROWS[device.type]
+        self.rows: dict[CacheShape, int] = {}
+        self._working, self._dtype = WORKING_BYTES[device.type], spec.dtype
+
+    def used(self, specs: Collection[Spec], more_rows: Mapping[CacheShape, int] = {}) -> int:
+        rows = {**self.rows, **more_rows}
+        shared = {part: size for spec in specs for part, size in spec.shared_bytes.items()}
+        caches = sum((count + 1) * shape.row_bytes(self._dtype) for shape, count in rows.items())
+        own = sum(spec.weight_bytes + rows[spec.cache] * spec.slot_bytes for spec in specs)
+        return self._working + sum(shared.values()) + caches + own
+
+    def fit(self, specs: Collection[Spec], share: float) -> None:
+        """Size the caches that `specs` lack, with `share` of what they leave of the budget."""
+        new = {spec.cache for spec in specs} - self.rows.keys()
+        least, next_up = (self.used(specs, dict.fromkeys(new, rows)) for rows in (1, 2))
+        if least > self.limit:
+            raise LoadError(
+                f"These models need {-(-least // MIB)} MiB to serve one request, and the budget "
+                f"is {self.limit // MIB} MiB. Raise --memory, or load fewer models."
+            )
+        if new:
+            extra = int(share * (self.limit - least)) // (next_up - least)
+            self.rows |= dict.fromkeys(new, min(1 + extra, self.most_rows))

@@ -27,6 +27,10 @@ class Pace:
     speech: Rate = field(default_factory=Rate)  # of audio, for a position of the prompt
 
     @property
+    def costs(self) -> tuple[float, float, float]:
+        return self.prefill.each, self.step.each, self.vocoder.each
+
+    @property
     def stream_load(self) -> float:
         """The share of the device that one more real-time stream takes, steps aside."""
         return self.vocoder.each + (self.prefill.each / self.speech.each if self.speech.each else 0)

@@ -1,4 +1,8 @@
-"""What the scheduler asks of the device worker, and what comes back."""
+"""What the scheduler asks of the device worker, and what comes back.
+
+A plan's `segments` are the scheduler's record of whom it is for. The worker reads only the other
+fields, which a cancellation cannot change under it.
+"""
 
 from __future__ import annotations
 
@@ -20,37 +24,31 @@ class Admission(NamedTuple):
     key: int
 
 
-@dataclass(frozen=True)
-class Plan:
-    """One piece of device work for one model.
-
-    `segments` is the scheduler's record of whom it is for. The worker reads only the other fields,
-    which a cancellation cannot change under it.
-    """
-
+class Prefill(NamedTuple):
     lane: Lane
     segments: list[Segment]
-
-
-@dataclass(frozen=True)
-class Prefill(Plan):
     admissions: list[Admission]
     alone: bool  # the active batch is empty
 
 
-@dataclass(frozen=True)
-class Step(Plan):
-    rows: list[int]
+class Step(NamedTuple):
+    lane: Lane
+    rows: NDArray[np.int64]
+    steps: int  # the most to take; news cuts them short
 
 
-@dataclass(frozen=True)
-class Vocode(Plan):
+class Vocode(NamedTuple):
+    lane: Lane
+    segments: list[Segment]
     chunks: list[Chunk]
+
+
+Plan = Prefill | Step | Vocode
 
 
 @dataclass
 class Outcome:
     seconds: float = 0.0
-    failures: dict[int, Exception] = field(default_factory=dict)  # by place in `Plan.segments`
-    drawn: NDArray[np.int64] | None = None  # of a step: each row's codes, then whether it stopped
+    failures: dict[int, Exception] = field(default_factory=dict)  # by segment; all of a step is 0
+    drawn: NDArray[np.int64] | None = None  # [steps, rows, the codes and then whether it stopped]
     audio: dict[int, Audio] = field(default_factory=dict)

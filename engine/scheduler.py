@@ -6,234 +6,107 @@ nobody is listening for yet: unstreamed jobs, and segments decoded ahead of thei
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stretto.engine.deadlines import listeners, spare_seconds, streams_to_spare
-from stretto.engine.errors import OverloadedError, SynthesisError
-from stretto.engine.jobs import Job, Lane, Segment
-from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
+from stretto.engine import guard
+from stretto.engine.deadlines import Outlook
+from stretto.engine.jobs import Lane, Segment
+from stretto.engine.ledger import Ledger
+from stretto.engine.plans import Admission, Plan, Prefill, Step, Vocode
 
 BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
-COMFORT_SECONDS = 2.0  # a stream with this much slack takes turns with background work
+STEP_SECONDS, MOST_STEPS = 0.01, 16  # the bounds of a run of steps between two decisions
 PATIENCE_SECONDS = 0.25  # background work gets a turn this often, however many streams arrive
-READER_TIMEOUT_SECONDS = 600.0
 START_CHUNKS = 3  # a new stream needs this many in quick succession, so it waits for time for all
-RESERVE = 8  # background work leaves one slot in this many to streams
 
 
-class Scheduler:
-    def __init__(self, max_queue: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self.max_queue = max_queue
-        self.clock = clock
-        # Ordered sets. A job runs from its first prefill to its end.
-        self.waiting: dict[Job, None] = {}
-        self.running: dict[Job, None] = {}
-        self._background_at = clock()
+class Scheduler(Ledger):
+    def plan(self, *, decode: bool = True, vocode: bool = True) -> Plan | None:
+        """The next piece of work of the kinds asked for, or None if there is none."""
+        outlook = Outlook(self.boards, self.clock())
+        starved = outlook.now - self.background_at > PATIENCE_SECONDS
+        if decode and (prefill := self._admit(outlook, starved)):
+            return prefill
+        if not outlook.jobs:
+            return None
 
-    def submit(self, job: Job) -> None:
-        """Queue a job, or refuse it. Those that can start at once do not count as queued."""
-        if len(self.waiting) >= self.max_queue + len(job.lane.slots.free):
-            raise OverloadedError(f"The queue is full: {len(self.waiting)} requests are waiting.")
-        job.served_at = self.clock()
-        self.waiting[job] = None
+        # The most urgent job gets what it lacks: tokens, or else audio. Others ride along.
+        ready = outlook.steps_left == 0
+        urgency = self._urgency(outlook, starved, None if decode and vocode else ready == vocode)
+        first = urgency.argmin()
+        lane = outlook.jobs[first].lane
+        if urgency[first] == inf:  # only segments ahead of their turn can be left to decode
+            lanes = (lane for lane in outlook.lanes if decode and lane.roster.segments)
+            return next((self._step(lane, MOST_STEPS) for lane in lanes), None)
+        if not ready[first]:
+            return self._step(lane, int(outlook.steps_left[first]))
+        alike = ready & (outlook.lane_index == outlook.lane_index[first]) & (urgency < inf)
+        queue = np.flatnonzero(alike)
+        batch = self._vocode(outlook, queue[urgency[queue].argsort()])
+        return batch or self.plan(decode=decode, vocode=vocode)
 
-    def end(self, job: Job, error: BaseException | None = None) -> None:
-        """The one way out, whether the job finished, failed, timed out or was cancelled."""
-        if job.ended:
-            return
-        job.ended, job.error = True, error
-        self.waiting.pop(job, None)
-        self.running.pop(job, None)
-        while job.segments:
-            self._release(job.segments.popleft())
-        job.has_news.set()
-        job.has_room.set()
-
-    def close_input(self, job: Job) -> None:
-        """No more segments will come."""
-        job.prepared = True
-        if not job.segments:
-            self.end(job)
-
-    def plan(self) -> Plan | None:
-        """The next piece of work, or None if there is nothing to do."""
-        now = self.clock()
-        for job in [job for job in self.running if job.held_back]:
-            if now - job.read_at > READER_TIMEOUT_SECONDS:
-                self.end(job, SynthesisError("The client stopped reading."))
-        deadlines = listeners(self.running)
-        spare, most_urgent = spare_seconds(deadlines, now), deadlines[0][1] if deadlines else None
-        starved = now - self._background_at > PATIENCE_SECONDS
-        return self._prefill(now, spare, starved, most_urgent) or self._advance(now, spare, starved)
-
-    def _prefill(
-        self, now: float, spare: float, starved: bool, most_urgent: Segment | None
-    ) -> Prefill | None:
+    def _admit(self, outlook: Outlook, starved: bool) -> Prefill | None:
         """Seat the first segment that has a claim, and those of its model that fit with it."""
         seated: list[Segment] = []
         full: set[Lane] = set()  # nobody overtakes a segment that is waiting for seats
-        cost = 0.0
-        for segment in self._claims(now, starved):
+        cost, alone = 0.0, False
+        for segment in self.claims.strongest_first(outlook, starved=starved):
             job, lane = segment.job, segment.job.lane
             if segment.seated or lane in full or (seated and lane is not seated[0].job.lane):
                 continue
             ahead = segment is not job.segments[0]
-            reserve = lane.slots.size // RESERVE if ahead or not job.streamed else 0
-            if len(lane.slots.free) <= reserve:
-                continue
             if len(lane.rows.free) < len(segment.prompt.spans):
                 full.add(lane)
-                continue
-            cost += segment.prefill_cost
-            needed = segment is most_urgent or (seated and job.dry_at is not None and not ahead)
-            if (seated and cost > BATCH_SECONDS) or (cost > spare and not needed):
-                break
-            segment.rows = lane.rows.take(len(segment.prompt.spans))
-            [segment.slot] = lane.slots.take(1)
-            seated.append(segment)
+            elif lane.has_seat(background=ahead or not job.streamed):
+                cost += lane.pace.prefill.each * segment.positions
+                needed = not ahead and (job is outlook.most_urgent or (seated and job.dry_at))
+                if (seated and cost > BATCH_SECONDS) or (
+                    cost > outlook.spare_seconds and not needed
+                ):
+                    break
+                alone = alone or not lane.roster.segments
+                self.seat(segment)
+                seated.append(segment)
+                if not lane.has_seat(background=False):
+                    break
         if not seated:
             return None
-
-        lane = seated[0].job.lane
-        admissions = [Admission(s.prompt, tuple(s.rows), s.job.sampling, s.key) for s in seated]
-        plan = Prefill(lane, seated, admissions, alone=not lane.decoding)
-        lane.decoding += seated
         for segment in seated:
-            self.waiting.pop(segment.job, None)
-            self.running[segment.job] = None
-        return plan
+            self.post(segment.job)
+        admissions = [Admission(s.prompt, tuple(s.rows), s.job.sampling, s.key) for s in seated]
+        return Prefill(seated[0].job.lane, seated, admissions, alone)
 
-    def _claims(self, now: float, starved: bool) -> Iterator[Segment]:
-        """The segments that could be seated, the strongest claim first."""
-        running = [job for job in self.running if job.segments and not job.held_back]
-        due = [job for job in running if not job.segments[0].seated]
-        unstreamed = sorted(
-            (job for job in chain(due, self.waiting) if job.segments and not job.streamed),
-            key=lambda job: job.served_at,
-        )
-        for job in sorted((job for job in due if job.streamed), key=lambda job: job.dry_at or now):
-            yield job.segments[0]
-        if starved and unstreamed and all(j.streamed or j in due for j in running):
-            yield unstreamed[0].segments[0]
+    def _urgency(
+        self, outlook: Outlook, starved: bool, eligible: NDArray[np.bool_] | None
+    ) -> NDArray[np.float64]:
+        """Time presses if serving the most urgent job would make a listener late."""
+        urgency = outlook.urgency(pressed=False, starved=starved)
+        first = urgency.argmin()
+        chunks = START_CHUNKS if outlook.starting[first] else 1
+        if outlook.chunk_cost[first] * chunks > outlook.spare_seconds:
+            urgency = outlook.urgency(pressed=True, starved=starved)
+        return urgency if eligible is None else np.where(eligible, urgency, inf)
 
-        places: dict[Lane, int] = {}
-        for job in self.waiting:
-            if job.streamed and job.segments:
-                if job.lane not in places:
-                    places[job.lane] = streams_to_spare(self.running, job.lane, now)
-                if places[job.lane] > 0:
-                    places[job.lane] -= 1
-                    yield job.segments[0]
+    def _step(self, lane: Lane, wanted: int) -> Step:
+        affordable = int(STEP_SECONDS / (lane.pace.step.each or inf))
+        steps = min(wanted, affordable, lane.roster.steps_left(), MOST_STEPS)
+        return Step(lane, lane.roster.rows(), max(1, steps))
 
-        if not any(job.starting for job in running):
-            yield from (job.segments[0] for job in unstreamed)
-            for job in running:
-                yield from (later for before, later in pairwise(job.segments) if before.seated)
-
-    def _advance(self, now: float, spare: float, starved: bool) -> Step | Vocode | None:
-        """Give the most urgent job what it lacks: tokens, or else audio. Others ride along."""
-
-        def urgency(job: Job, pressed: bool = False) -> tuple[int, float]:
-            if job.dry_at is not None and pressed:
-                return 0, job.dry_at
-            if not job.streamed:
-                return 1 if starved else 4, job.served_at
-            if job.dry_at is None:
-                return 2, job.served_at
-            return (3, job.dry_at) if job.dry_at < now + COMFORT_SECONDS else (4, job.served_at)
-
-        ready = (job for job in self.running if job.segments and job.segments[0].seated)
-        queue = [job.segments[0] for job in sorted(ready, key=urgency)]
-        if not queue:
-            return None
-        if queue[0].chunk_cost * (START_CHUNKS if queue[0].job.starting else 1) > spare:
-            queue.sort(key=lambda segment: urgency(segment.job, pressed=True))
-        lane = queue[0].job.lane
-        if queue[0].steps_to_chunk:
-            rows = [row for segment in lane.decoding for row in segment.rows]
-            return Step(lane, list(lane.decoding), rows)
-
-        # A batch is delivered all at once, so it has to fit in the least slack.
-        slacks = (s.job.dry_at - now for s in queue if s.job.dry_at is not None)
-        budget = max(min(BATCH_SECONDS, min(slacks, default=1.0) / 2), BATCH_SECONDS / 5)
-        batch: list[Segment] = []
-        for segment in queue:
-            if segment.job.lane is lane and not segment.steps_to_chunk:
-                budget -= segment.chunk_cost
-                if batch and budget < 0:
-                    break
-                batch.append(segment)
-        return Vocode(lane, batch, [segment.next_chunk() for segment in batch])
-
-    def record(self, plan: Plan, outcome: Outcome) -> None:
-        """Take in what came of a plan. Jobs may have ended while it ran."""
-        for index, error in outcome.failures.items():
-            self.end(plan.segments[index].job, error)
-        pace = plan.lane.pace
-        if isinstance(plan, Prefill):
-            pace.prefill.record(outcome.seconds, sum(s.positions for s in plan.segments))
-        elif isinstance(plan, Step) and outcome.drawn is not None:
-            pace.step.record(outcome.seconds, 1)
-            self._record_tokens(plan.segments, outcome.drawn.tolist())
-        elif isinstance(plan, Vocode):
-            seconds = ((c.stop - c.start) * c.prompt.cadence.token_seconds for c in plan.chunks)
-            pace.vocoder.record(outcome.seconds, sum(seconds))
-            self._record_audio(plan, outcome)
-
-    def _record_tokens(self, segments: list[Segment], drawn: list[list[int]]) -> None:
-        place = 0
-        for segment in segments:
-            *codes, stopped = drawn[place]
-            place += len(segment.prompt.spans)
-            job = segment.job
-            if job.ended:
-                continue
-            if not stopped:
-                segment.tokens[segment.drawn] = codes
-                segment.drawn += 1
-                if segment.drawn < len(segment.tokens):
-                    continue
-            self._leave_batch(segment)
-            if not segment.drawn:
-                self.end(job, SynthesisError("The model made no speech for a part of the text."))
-            elif not stopped and not job.may_reach_limit:
-                self.end(
-                    job, SynthesisError(f"The model had not stopped at {segment.drawn} tokens.")
-                )
-
-    def _record_audio(self, plan: Vocode, outcome: Outcome) -> None:
-        now = self.clock()
-        for index, audio in outcome.audio.items():
-            segment, chunk = plan.segments[index], plan.chunks[index]
-            job = segment.job
-            if job.ended:
-                continue
-            if not job.streamed:
-                self._background_at = now
-            segment.voiced, segment.chunks = chunk.stop, segment.chunks + 1
-            job.deliver(
-                np.pad(audio, (0, chunk.prompt.pause_samples)) if chunk.last else audio, now
-            )
-            if chunk.last:
-                spoken = segment.drawn * chunk.prompt.cadence.token_seconds
-                plan.lane.pace.speech.record(spoken, segment.positions)
-                self._release(job.segments.popleft())
-                job.has_room.set()
-                if job.prepared and not job.segments:
-                    self.end(job)
-
-    def _leave_batch(self, segment: Segment) -> None:
-        if segment.rows:
-            segment.job.lane.decoding.remove(segment)
-            segment.job.lane.rows.free += segment.rows
-            segment.rows = []
-
-    def _release(self, segment: Segment) -> None:
-        self._leave_batch(segment)
-        if segment.slot is not None:
-            segment.job.lane.slots.free.append(segment.slot)
-            segment.slot = None
+    def _vocode(self, outlook: Outlook, queue: NDArray[np.intp]) -> Vocode | None:
+        """A batch is delivered all at once, so it has to fit in the least slack."""
+        slack = outlook.slack.min(where=outlook.line.seated > 0, initial=inf)
+        budget = max(min(BATCH_SECONDS, slack / 2), BATCH_SECONDS / 5)
+        fitting = outlook.chunk_cost[queue].cumsum().searchsorted(budget, "right")
+        plan = Vocode(outlook.jobs[queue[0]].lane, [], [])
+        for index in queue[: max(1, fitting)].tolist():
+            segment = outlook.jobs[index].segments[0]
+            chunk = segment.next_chunk()
+            if fault := guard.fault_in_tokens(segment, chunk):
+                self.reject(segment, fault)
+            else:
+                plan.segments.append(segment)
+                plan.chunks.append(chunk)
+        return plan if plan.chunks else None

@@ -16,7 +16,9 @@ from stretto.engine.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Model, Prompt
+from stretto.models.request import Request
 
+PROBE = Request(text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64)
 STEPS = 4
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
@@ -56,7 +58,8 @@ def _decode(model: Model, prompt: Prompt, recorder: Recorder | None) -> Tensor:
     cache = KVCache(spec.cache, 2 * spans, spec.dtype, spec.device)
     batch = ActiveBatch(model, cache)
     if recorder:
-        batch.record_graphs(recorder)
+        batch.use_graphs(recorder)
+        batch.prefill_graphs.use(None)  # padding changes the rounding, and they check themselves
     cache.data.zero_()
     batch.column_on_host = spec.cache.columns - STEPS
     batch.column.fill_(batch.column_on_host)
@@ -65,5 +68,5 @@ def _decode(model: Model, prompt: Prompt, recorder: Recorder | None) -> Tensor:
     for joined in (1, 2):
         rows = list(range(joined * spans))
         batch.prefill([Admission(prompt, tuple(rows[-spans:]), sampling, joined)], alone=False)
-        drawn += [batch.step(rows).clone() for _ in range(STEPS)]
-    return torch.cat(drawn)
+        drawn.append(torch.from_numpy(batch.step(rows, STEPS)))
+    return torch.cat(drawn, dim=1)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from stretto.engine.errors import SynthesisError
-from stretto.engine.jobs import Job
+from stretto.engine.jobs import Job, Timestamp
 from stretto.engine.scheduler import Scheduler
 from stretto.models.contract import Audio
 
@@ -18,6 +18,7 @@ class Speech:
 
     samples: Audio
     sample_rate: int
+    timestamps: tuple[Timestamp, ...] = ()
 
 
 class AudioStream:
@@ -27,20 +28,43 @@ class AudioStream:
     """
 
     def __init__(self, job: Job, scheduler: Scheduler, wake: Callable[[], None]) -> None:
-        self.sample_rate = job.lane.spec.sample_rate
+        self.model, self.sample_rate = job.lane.name, job.lane.spec.sample_rate
+        self.timestamps: list[Timestamp] = []  # of the segments that have been read to their end
+        self.first_audio_seconds: float | None = None  # from joining the queue
         self._job, self._scheduler, self._wake = job, scheduler, wake
+        self._began = scheduler.clock()
+
+    @property
+    def audio_seconds(self) -> float:
+        """How much has been made so far."""
+        return self._job.made_samples / self.sample_rate
+
+    @property
+    def queued_seconds(self) -> float | None:
+        """How long the request waited for the device, or None if it has not started."""
+        return self._job.queued_seconds
+
+    @property
+    def events(self) -> Mapping[str, int]:
+        """Counts of "stall", and of the guard's findings, such as "loop_retried"."""
+        return self._job.events
 
     async def __aiter__(self) -> AsyncIterator[Audio]:
         job = self._job
         with self:
             while job.unread or not job.ended:
-                if job.unread:
-                    if job.held_back:
-                        self._wake()
-                    yield job.read(self._scheduler.clock())
-                else:
+                if not job.unread:
                     job.has_news.clear()
                     await job.has_news.wait()
+                    continue
+                if job.held_back:
+                    self._wake()
+                audio, timestamp = self._scheduler.read(job)
+                if self.first_audio_seconds is None:
+                    self.first_audio_seconds = self._scheduler.clock() - self._began
+                if timestamp:
+                    self.timestamps.append(timestamp)
+                yield audio
         if job.error:
             raise job.error
 

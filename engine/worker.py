@@ -1,122 +1,133 @@
-"""The device's side: it owns every tensor, and runs the plans it is given one at a time."""
+"""The device's side: it owns every tensor, and runs the plans that it is given."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
 
 from stretto.engine.batch import ActiveBatch
 from stretto.engine.errors import SynthesisError
-from stretto.engine.graphs import CudaRecorder, Recorder
-from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
-from stretto.engine.selftest import self_test
+from stretto.engine.graphs import CudaRecorder, Recorder, ShapeGraphs
+from stretto.engine.host import wait_for_device
+from stretto.engine.jobs import Lane
+from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step
+from stretto.engine.selftest import PROBE, self_test
 from stretto.kernels import backend
-from stretto.kernels.cache import KVCache
-from stretto.models.contract import Model, Prompt
+from stretto.kernels.cache import CacheShape, KVCache
+from stretto.models.contract import Model, Vocoder
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+class Runner(NamedTuple):
+    model: Model
+    batch: ActiveBatch
+    vocoder: Vocoder
+    vocoder_graphs: ShapeGraphs
+
+
 class Worker:
-    @torch.inference_mode()
-    def __init__(self, models: Mapping[str, Model], rows: int) -> None:
-        self.models = models
-        spec = next(iter(models.values())).spec
-        self.device = spec.device
-        shapes = {model.spec.cache for model in models.values()}
-        self.caches = {shape: KVCache(shape, rows, spec.dtype, spec.device) for shape in shapes}
-        self.vocoders = {name: model.vocoder(rows) for name, model in models.items()}
-        self.batches = self._new_batches()
-        self.fast = False  # Triton kernels and graphs are in use
+    """`run` belongs to the device's threads. Models come and go from others, so it never waits."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.overlaps = cuda = device.type == "cuda"  # the vocoder can run beside the decoder
+        self.interrupted = False  # set from any thread, to end a run of steps
+        self.caches: dict[CacheShape, KVCache] = {}
+        self.runners: dict[Lane, Runner] = {}
+        self.recorder: Callable[[], Recorder] | None = CudaRecorder if cuda else None
         self.fallback_reason: str | None = None
-
-    def _new_batches(self) -> dict[str, ActiveBatch]:
-        return {name: ActiveBatch(m, self.caches[m.spec.cache]) for name, m in self.models.items()}
+        self._tested: set[CacheShape] = set()
 
     @torch.inference_mode()
-    def speed_up(
-        self, probes: Mapping[str, Prompt], recorder: Callable[[], Recorder] = CudaRecorder
-    ) -> None:
-        """Switch to kernels and graphs if they pass the self-test, and to plain torch if not."""
+    def add(self, lane: Lane, model: Model) -> None:
+        spec, graphs = model.spec, ShapeGraphs()
+        if spec.cache not in self.caches:
+            self.caches[spec.cache] = KVCache(spec.cache, lane.rows.size, spec.dtype, spec.device)
+        batch = ActiveBatch(model, self.caches[spec.cache])
+        self.runners[lane] = Runner(model, batch, model.vocoder(lane.slots.size, graphs), graphs)
+        wait_for_device(self.device)
+
+    def remove(self, lane: Lane) -> None:
+        self.runners.pop(lane).batch.use_graphs(None)  # they refer back to it
+
+    @torch.inference_mode()
+    def speed_up(self, lane: Lane) -> None:
+        """Record a model's graphs if it passes the self-test, and fall back to torch if not."""
+        if (recorder := self.recorder) is None:
+            return
+        model, batch, _, vocoder_graphs = self.runners[lane]
+        prompt = next(model.prompts(PROBE))
         try:
-            for name, model in self.models.items():
-                self_test(model, probes[name], recorder())
-                self.batches[name].record_graphs(recorder())
+            with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
+                if model.spec.cache not in self._tested:
+                    self_test(model, prompt, recorder())
+                    self._tested.add(model.spec.cache)
+                batch.use_graphs(recorder())
+                vocoder_graphs.use(recorder())
         except Exception as error:  # a missing compiler, an unsupported card, a wrong result
             log.exception("THE GPU SELF-TEST FAILED. Falling back to torch, which is far slower.")
             backend.use("torch")
-            self.batches = self._new_batches()
+            self.recorder = None
+            for runner in list(self.runners.values()):
+                runner.batch.use_graphs(None)
             self.fallback_reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        else:
-            self.fast = True
+        wait_for_device(self.device)
 
     @torch.inference_mode()
     def run(self, plan: Plan) -> Outcome:
+        """Raises only if the device is of no further use."""
         outcome, began = Outcome(), time.perf_counter()
-        if isinstance(plan, Prefill):
-            self._prefill(plan, outcome)
+        if (runner := self.runners.get(plan.lane)) is None:  # all cancelled, and then unloaded
+            outcome.failures[0] = SynthesisError("The model was unloaded.")
         elif isinstance(plan, Step):
-            self._step(plan, outcome)
-        elif isinstance(plan, Vocode):
-            self._vocode(plan, outcome)
+            try:
+                outcome.drawn = runner.batch.step(plan.rows, plan.steps, lambda: self.interrupted)
+            except Exception as error:
+                outcome.failures[0] = self._failure(error)
+        elif isinstance(plan, Prefill):
+            self._prefill(runner.batch, plan, outcome)
+        else:
+            outcome.audio = self._isolating(runner.vocoder.decode, plan.chunks, outcome)
         outcome.seconds = time.perf_counter() - began
         return outcome
 
-    def _prefill(self, plan: Prefill, outcome: Outcome) -> None:
+    def _prefill(self, batch: ActiveBatch, plan: Prefill, outcome: Outcome) -> None:
         alone = plan.alone
 
         def prefill(admissions: Sequence[Admission]) -> list[None]:
             nonlocal alone
-            self.batches[plan.lane.name].prefill(admissions, alone=alone)
+            batch.prefill(admissions, alone=alone)
             alone = False
-            if self.device.type == "cuda":  # or its time and its faults would be the next plan's
-                torch.cuda.current_stream(self.device).synchronize()
+            wait_for_device(self.device)  # or its time and its faults would be the next plan's
             return [None] * len(admissions)
 
-        _isolating(prefill, plan.admissions, outcome)
+        self._isolating(prefill, plan.admissions, outcome)
 
-    def _step(self, plan: Step, outcome: Outcome) -> None:
-        try:
-            outcome.drawn = self.batches[plan.lane.name].step(plan.rows).numpy()
-        except Exception as error:  # no row can be trusted after half a step
-            outcome.failures = dict.fromkeys(range(len(plan.segments)), _failure(error))
+    def _isolating(
+        self, run: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], outcome: Outcome
+    ) -> dict[int, Result]:
+        """Run a batch. If it fails, run each item alone, so that only the guilty ones fail."""
+        if len(items) > 1:
+            try:
+                return dict(enumerate(run(items)))
+            except Exception as error:
+                log.warning("A batch of %d failed (%r); trying each alone.", len(items), error)
+        results = {}
+        for index, item in enumerate(items):
+            try:
+                [results[index]] = run([item])
+            except Exception as error:
+                outcome.failures[index] = self._failure(error)
+        return results
 
-    def _vocode(self, plan: Vocode, outcome: Outcome) -> None:
-        decode = self.vocoders[plan.lane.name].decode
-        for index, audio in _isolating(decode, plan.chunks, outcome).items():
-            if np.isfinite(audio).all():
-                outcome.audio[index] = audio
-            else:
-                outcome.failures[index] = SynthesisError(
-                    "The model's audio is not finite. In 16 bits, try --dtype float32."
-                )
-
-
-def _isolating(
-    run: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], outcome: Outcome
-) -> dict[int, Result]:
-    """Run a batch. If it fails, run each item alone, so that only the guilty ones fail."""
-    if len(items) > 1:
-        try:
-            return dict(enumerate(run(items)))
-        except Exception as error:
-            log.warning("A batch of %d failed (%r); trying each alone.", len(items), error)
-    results = {}
-    for index, item in enumerate(items):
-        try:
-            [results[index]] = run([item])
-        except Exception as error:
-            outcome.failures[index] = _failure(error)
-    return results
-
-
-def _failure(error: Exception) -> SynthesisError:
-    log.error("The model failed.", exc_info=error)
-    return SynthesisError(f"The model failed with {type(error).__name__}; see the log.")
+    def _failure(self, error: Exception) -> SynthesisError:
+        log.error("The model failed.", exc_info=error)
+        wait_for_device(self.device)  # a fault that has broken CUDA raises again here
+        return SynthesisError.caused_by(error)

@@ -36,7 +36,7 @@ def prefill_attention(
 
     A row of `spans` is (offset, length, prefix, cache row, start column). The first `prefix`
     positions see each other and nothing later; the rest see the prefix and are causal.
-    The spans cover every token, and `longest` is the largest of their lengths.
+    No span is longer than `longest`. A span may be empty, and a token in none gets any result.
     """
     if longest > cache_layer.shape[3]:
         raise ValueError(f"{longest} positions do not fit a row of {cache_layer.shape[3]} columns")
@@ -100,6 +100,8 @@ def _prefill_twin(
     columns = cache_layer.shape[3]
     out = q.new_empty(q.shape)
     for offset, length, prefix, row, start in spans.tolist():
+        if not length:
+            continue
         span = slice(offset, offset + length)
         queries, keys, values = (x[None, span].transpose(1, 2) for x in (q, k, v))
         positions = torch.arange(length, device=q.device)

@@ -7,9 +7,10 @@ A family turns text into one `Prompt` for each segment, extends every prompt by 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +18,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stretto.kernels.cache import CacheShape
+from stretto.models.errors import InputError
 from stretto.models.request import Request, Sampling
+from stretto.models.voice import Voice
 
+Result = TypeVar("Result")
 Audio = NDArray[np.float32]  # mono samples in [-1, 1]
 
 # (layer, q, k, v) -> attention output, each [positions, heads, dim]. The engine binds it to the
@@ -38,8 +42,11 @@ class Spec:
     device: torch.device
     dtype: torch.dtype
     codes: int = 1  # in each token
-    voices: tuple[str, ...] = ("default",)
+    clones: bool = False  # it takes a `Voice`
     languages: tuple[str, ...] = ("auto", "en")
+    # Weights that other models may hold too, by the `id` of their owner.
+    shared_bytes: Mapping[int, int] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()  # the checkpoints that are its own
     revision: str | None = None  # of the hub files in use
 
 
@@ -54,14 +61,14 @@ class Span(NamedTuple):
 class Cadence:
     """Where a segment's tokens are cut into chunks. It never depends on load."""
 
-    token_seconds: float
-    opening: int  # tokens in the first chunk, the vocoder's look-ahead included
-    shortest: int  # the second chunk; each later one is twice the one before ...
-    longest: int  # ... up to this
+    model_seconds: float  # of speech in a token
+    sizes: tuple[int, ...]  # of a stream's chunks; the first has the look-ahead, the last repeats
+    speed: float = 1.0
 
-    def size(self, index: int) -> int:
-        """The tokens in chunk number `index` of a streamed segment."""
-        return min(self.shortest << (index - 1), self.longest) if index else self.opening
+    @property
+    def token_seconds(self) -> float:
+        """Of audio in a token."""
+        return self.model_seconds / self.speed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,6 +82,8 @@ class Prompt:
     spans: tuple[Span, ...]
     cadence: Cadence
     pause_samples: int = 0  # of silence after the segment
+    most_tokens: int | None = None  # more than its text could need: the guard's bound
+    text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
 
 
 class Draw(NamedTuple):
@@ -109,8 +118,13 @@ class Chunk:
 class Decoder(Protocol):
     """A model's autoregressive half, with its state for each cache row."""
 
-    def prefill(self, prompts: Sequence[Prompt], rows: Tensor, attend: Attend) -> None:
-        """Start `rows` afresh, one for each span. `attend` takes the spans packed end to end."""
+    hidden: Tensor  # [rows, width]: the layers' last output, which the next token is drawn from
+
+    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
+        """Start `rows` afresh, one for each span, and return the spans' inputs, end to end."""
+
+    def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """The network, on inputs that each have a position in their span. Run through `Graphs`."""
 
     def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
         """Draw each row's next token and feed it to the network.
@@ -119,6 +133,19 @@ class Decoder(Protocol):
         This is recorded as a CUDA graph: it must not read a tensor on the host, and may change
         state only in place. `rows` can repeat the cache's scratch row.
         """
+
+
+class Graphs:
+    """Runs a function eagerly. On CUDA, the engine's subclass replays it from a graph."""
+
+    def bucket(self, size: int, least: int = 1) -> int:
+        """The size to pad an axis to, so that a function meets few shapes."""
+        return size
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """`function(*args)`, for tensors and hashable values. The function may be run more than
+        once, must not read a tensor on the host, and must leave its arguments as they are."""
+        return function(*args)
 
 
 class Vocoder(Protocol):
@@ -143,10 +170,17 @@ class Model(ABC):
         Raises `InputError` before the first prompt if the text cannot be spoken.
         """
 
+    def check_voice(self, voice: Voice) -> None:  # noqa: B027
+        """Raise `InputError` if a model that clones could not use this voice."""
+
+    def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:
+        """The normalised text and its phones."""
+        raise InputError("This model reads text without turning it into phones.", "model")
+
     @abstractmethod
     def decoder(self, rows: int) -> Decoder:
         """A decoder for the cache rows below `rows`."""
 
     @abstractmethod
-    def vocoder(self, slots: int) -> Vocoder:
+    def vocoder(self, slots: int, graphs: Graphs) -> Vocoder:
         """A vocoder for the slots below `slots`."""

@@ -12,6 +12,14 @@ class InputError(ValueError):
         super().__init__(message)
         self.param = param
 
+    @classmethod
+    def unsplit(cls, phones: int, most: int) -> InputError:
+        return cls(
+            f"The text has {phones} phones, and one segment of this model holds {most}. "
+            "Leave split on, or send less.",
+            "split",
+        )
+
 
 class UnknownNameError(InputError):
     """The request names a model or voice that does not exist."""

@@ -3,68 +3,113 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
+from stretto.models.source import Source
+from stretto.models.text.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
 class Family:
-    module: str  # has `load(source, device, dtype)`, and is imported only when needed
+    # Has `load(source)`, and may have `discover(folder)`. It is imported only when needed.
+    module: str
     names: tuple[str, ...]  # known names and hub ids
-    files: tuple[str, ...]  # patterns; a folder that matches one is this family's
+    patterns: tuple[str, ...]  # a file, or a folder with a file, that matches one is this family's
+
+    def imported(self) -> ModuleType:
+        return importlib.import_module(f"stretto.models.{self.module}")
 
 
 FAMILIES = (
     Family("starter.model", ("starter",), ("starter.safetensors", "en_US-ljspeech-medium.onnx")),
+    Family(
+        "gpt_sovits.loading",
+        (
+            "gpt-sovits",
+            *(f"gpt-sovits-{v}" for v in ("v1", "v2", "v2pro", "v2proplus")),
+            "lj1995/gpt-sovits",
+        ),
+        ("*.ckpt", "*.pth", "*/*.ckpt", "GPT_SoVITS/pretrained_models"),
+    ),
 )
 DEFAULT_MODEL = "starter"
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
-@dataclass(frozen=True)
-class Source:
-    """Where a family is to find its files: a known name at a hub revision, or a folder."""
+class Loader:
+    """Loads every model of one engine, onto one device."""
 
-    name: str | None = None
-    revision: str | None = None
-    folder: Path | None = None
+    def __init__(
+        self,
+        device: str = "auto",
+        dtype: str = "auto",
+        lexicon: Path | None = None,
+        neighbours: Iterable[str | Path] = (),
+    ) -> None:
+        place = _device(device)
+        if dtype == "auto":
+            dtype = "float16" if place.type == "cuda" else "float32"
+        if dtype not in DTYPES:
+            raise LoadError(f"Unknown dtype {dtype!r}. Choose auto, {', '.join(DTYPES)}.")
+        folders = (Path(neighbour).expanduser() for neighbour in neighbours)
+        self._source = Source(
+            device=place,
+            dtype=DTYPES[dtype],
+            lexicon=Lexicon.load(lexicon) if lexicon else None,
+            neighbours=tuple(folder for folder in folders if folder.is_dir()),
+        )
 
-    def find(self, filename: str) -> Path | None:
-        """That file in the folder, if there is one."""
-        return self.folder / filename if self.folder and (self.folder / filename).exists() else None
+    def load(self, spec: str) -> Model:
+        """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
+        family, source = self._resolve(spec)
+        with torch.inference_mode():
+            return family.imported().load(source)
 
-
-def load_model(spec: str, device: str = "auto", dtype: str = "auto") -> Model:
-    """Load `NAME`, `NAME@REVISION` or a folder."""
-    family, source = _resolve(spec)
-    place = _device(device)
-    if dtype == "auto":
-        dtype = "float16" if place.type == "cuda" else "float32"
-    if dtype not in DTYPES:
-        raise LoadError(f"Unknown dtype {dtype!r}. Choose auto, {', '.join(DTYPES)}.")
-    module = importlib.import_module(f"stretto.models.{family.module}")
-    return module.load(source, place, DTYPES[dtype])
-
-
-def _resolve(spec: str) -> tuple[Family, Source]:
-    name, _, revision = spec.partition("@")
-    for family in FAMILIES:
-        if name in family.names:
-            return family, Source(name, revision or None)
-    folder = Path(spec).expanduser()
-    if not spec or not folder.is_dir():
+    def _resolve(self, spec: str) -> tuple[Family, Source]:
+        name, _, revision = spec.partition("@")
+        for family in FAMILIES:
+            if name.lower() in family.names:
+                return family, replace(self._source, name=name.lower(), revision=revision or None)
+        if spec and (folder := Path(spec).expanduser()).is_dir():
+            for family in FAMILIES:
+                if any(any(folder.glob(pattern)) for pattern in family.patterns):
+                    return family, replace(self._source, folder=folder)
+            wanted = ", ".join(pattern for family in FAMILIES for pattern in family.patterns)
+            raise LoadError(f"The folder {folder} holds no model. Looked for: {wanted}.")
+        files = files_in(spec)
+        for family in FAMILIES:
+            if any(Path(file.name.lower()).match(p) for file in files for p in family.patterns):
+                return family, replace(self._source, files=files)
         known = ", ".join(name for family in FAMILIES for name in family.names)
         raise LoadError(f"{spec!r} is neither a folder nor a known model. Known models: {known}.")
-    for family in FAMILIES:
-        if any(any(folder.glob(pattern)) for pattern in family.files):
-            return family, Source(folder=folder)
-    wanted = ", ".join(pattern for family in FAMILIES for pattern in family.files)
-    raise LoadError(f"The folder {folder} holds no model. Looked for: {wanted}.")
+
+
+def files_in(spec: str) -> tuple[Path, ...]:
+    """Split at the commas that end a file's name; a path may have others."""
+    files, pending = [], ""
+    for part in spec.split(","):
+        pending += part
+        if (path := Path(pending.strip()).expanduser()).is_file():
+            files.append(path)
+            pending = ""
+        else:
+            pending += ","
+    return (*files, *(Path(part.strip()) for part in pending.split(",") if part.strip()))
+
+
+def discover(folder: Path) -> dict[str, str]:
+    """The names and specs of the models in a folder of many."""
+    if not folder.is_dir():
+        raise LoadError(f"The models folder {folder} does not exist.")
+    finders = (getattr(family.imported(), "discover", None) for family in FAMILIES)
+    return {name: spec for find in finders if find for name, spec in find(folder)}
 
 
 def _device(name: str) -> torch.device:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 
 from stretto.models.errors import InputError
+from stretto.models.text.frontend import FrontEnd, Segment
+from stretto.models.voice import Voice
 
 MAX_TEXT_CHARACTERS = 100_000
+SPLIT_METHODS = tuple(f"cut{index}" for index in range(6))
 
 # Each numeric field's lowest and highest value.
 RANGES: dict[str, tuple[float, float]] = {
     "speed": (0.25, 4.0),
+    "pause": (0.0, 10.0),
     "temperature": (0.0, 10.0),
     "top_k": (0, 1_000_000),
     "top_p": (0.0, 1.0),
@@ -40,12 +45,14 @@ class Request:
 
     text: str
     model: str | None = None
-    voice: str | None = None
+    voice: Voice | None = None
     language: str = "auto"
     speed: float = 1.0
+    pause: float | None = None  # seconds of silence after each segment
     stream: bool = True
     normalize: bool = True
     split: bool = True
+    split_method: str | None = None  # one of api_v2's, in place of ours
     seed: int | None = None
     temperature: float | None = None
     top_k: int | None = None
@@ -71,8 +78,32 @@ class Request:
         for name in ("seed", "top_k", "min_new_tokens", "max_new_tokens"):
             if not isinstance(getattr(self, name), int | None):
                 raise InputError(f"{name} must be a whole number.", name)
+        if not isinstance(self.voice, Voice | None):
+            raise InputError("voice must be a Voice, or None for the model's own.", "voice")
+        if self.split_method not in (None, *SPLIT_METHODS):
+            raise InputError(
+                f"The split method must be one of {', '.join(SPLIT_METHODS)}.", "split_method"
+            )
         if self.max_new_tokens and (self.min_new_tokens or 0) > self.max_new_tokens:
             raise InputError("min_new_tokens is above max_new_tokens.", "min_new_tokens")
+
+    def check_against(self, languages: Sequence[str], *, clones: bool) -> None:
+        """Refuse what the model cannot do."""
+        if self.voice is not None and not clones:
+            raise InputError(
+                "This model has one voice and cannot clone another; gpt-sovits can.", "voice"
+            )
+        if self.language not in languages:
+            raise InputError(
+                f"This model cannot speak {self.language[:40]!r}. "
+                f"Its languages: {', '.join(languages)}.",
+                "language",
+            )
+
+    def segments(self, front_end: FrontEnd) -> Iterable[Segment]:
+        if not self.split:
+            return [Segment(self.text, 0, len(self.text))]
+        return front_end.segments(self.text, self.language, self.split_method)
 
     def sampling(self, defaults: Sampling) -> Sampling:
         """This request's settings over a model's. The model's length cap cannot be raised."""

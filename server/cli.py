@@ -27,6 +27,11 @@ app = typer.Typer(
 
 Device = Annotated[str | None, Option(help="auto (default), cpu, cuda or cuda:N.")]
 Dtype = Annotated[str | None, Option(help="auto (default), float32, float16 or bfloat16.")]
+Model = Annotated[str | None, Option(metavar="SPEC", help="Default: starter.")]
+Voices = Annotated[
+    Path | None, Option(metavar="DIR", help="Default: ~/.local/share/stretto/voices.")
+]
+Lexicon = Annotated[Path | None, Option(metavar="FILE", help="Your own pronunciations.")]
 NoGuard = Annotated[
     bool | None, Option("--no-guard", help="Let a segment end at the model's length cap.")
 ]
@@ -37,9 +42,7 @@ def serve(
     context: typer.Context,
     model: Annotated[
         list[str] | None,
-        Option(
-            metavar="[NAME=]SPEC", help="A known name or a folder; repeatable. Default: starter."
-        ),
+        Option(metavar="[NAME=]SPEC", help="A name, a folder or gpt.ckpt,sovits.pth; repeatable."),
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
@@ -53,6 +56,15 @@ def serve(
         str | None,
         Option(metavar="SIZE", help="Budget, such as 6GiB. Default: 80% of the device's."),
     ] = None,
+    models_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Fine-tunes to load when they are asked for.")
+    ] = None,
+    voices: Voices = None,
+    clip_dir: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Another folder that ref_audio_path may name; repeatable."),
+    ] = None,
+    lexicon: Lexicon = None,
     api_key: Annotated[str | None, Option(metavar="KEY", help="Require this bearer key.")] = None,
     no_guard: NoGuard = None,
 ) -> None:
@@ -66,7 +78,7 @@ def serve(
     listener = _bind(settings.host, settings.port)  # first, so that a taken port fails at once
     with _reporting_errors():
         engine = settings.engine()
-    web = create_app(engine, settings.api_key.get_secret_value() if settings.api_key else None)
+    web = create_app(engine, settings)
 
     class Server(uvicorn.Server):
         async def main_loop(self) -> None:
@@ -84,8 +96,11 @@ def serve(
 def say(
     text: Annotated[str, typer.Argument(help="What to say.")],
     output: Annotated[Path, Option("--output", "-o", help="A .wav, .mp3 or .pcm file.")],
-    model: Annotated[str | None, Option(metavar="SPEC", help="Default: starter.")] = None,
-    voice: Annotated[str | None, Option(help="Default: the model's.")] = None,
+    model: Model = None,
+    voice: Annotated[str, Option(help="One of those in --voices.")] = "default",
+    voices: Voices = None,
+    language: Annotated[str, Option(help="auto, en, zh, ja, ko, yue, ...")] = "auto",
+    lexicon: Lexicon = None,
     speed: Annotated[float, Option(help="0.25 to 4.")] = 1.0,
     seed: Annotated[int | None, Option(help="Makes the result repeatable.")] = None,
     device: Device = None,
@@ -97,18 +112,29 @@ def say(
     from stretto.server.encoders import ENCODERS
     from stretto.server.files import replacing
     from stretto.server.responses import write_whole
+    from stretto.server.voices.store import VoiceStore
 
     _log_at(logging.WARNING)
     kind = ENCODERS.get(output.suffix.lower().removeprefix("."))
     if kind is None:
         _fail(f"Cannot tell a format from {output.name!r}. End it in .{', .'.join(ENCODERS)}.")
-    settings = _settings(model=model and [model], device=device, dtype=dtype, no_guard=no_guard)
+    settings = _settings(
+        model=model and [model],
+        device=device,
+        dtype=dtype,
+        no_guard=no_guard,
+        voices=voices,
+        lexicon=lexicon,
+    )
 
     async def speak() -> float:
-        request = Request(text=text, voice=voice, speed=speed, seed=seed, stream=False)
+        chosen = None if voice == "default" else VoiceStore(settings.voices).get(voice)
+        request = Request(
+            text=text, voice=chosen, language=language, speed=speed, seed=seed, stream=False
+        )
         with replacing(output) as file:
             async with settings.engine() as engine:
-                stream = engine.stream(request)
+                stream = await engine.stream(request)
                 encoder = kind(stream.sample_rate)
                 await write_whole(stream, encoder, file)
         return encoder.samples / encoder.rate
@@ -119,6 +145,25 @@ def say(
         except OSError as error:
             _fail(f"Cannot write {output}: {error.strerror}.")
     typer.echo(f"Wrote {seconds:.1f} s of speech to {output}")
+
+
+@app.command()
+def check(model: Model = None, device: Device = None, dtype: Dtype = None) -> None:
+    """Check that a model runs correctly here, and print a report for a bug report."""
+    from stretto.engine.diagnosis import diagnose
+    from stretto.server.settings import name_and_spec
+
+    _log_at(logging.WARNING)
+    settings = _settings(model=model and [model], device=device, dtype=dtype)
+    passed = True
+    with _reporting_errors():
+        for finding in diagnose(
+            name_and_spec(settings.model[0])[1], settings.device, settings.dtype
+        ):
+            verdict = {True: "ok", False: "FAILED", None: ""}[finding.passed]
+            typer.echo(f"{finding.subject:<24}{verdict:<8}{finding.detail}")
+            passed &= finding.passed is not False
+    raise typer.Exit(0 if passed else 1)
 
 
 def _settings(**flags: Any) -> Settings:

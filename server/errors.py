@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from stretto.engine import InputError, OverloadedError, SynthesisError
+from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
 
 TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
@@ -24,12 +24,16 @@ def error_response(
     headers: Mapping[str, str] | None = None,
 ) -> Response:
     kind = TYPES.get(status, "invalid_request_error")
-    # As ASCII, because a message may quote text that is not valid Unicode.
-    body = json.dumps({"error": {"message": message, "type": kind, "param": param, "code": code}})
-    return Response(body, status, headers, "application/json")
+    error = {"message": message, "type": kind, "param": param, "code": code}
+    return json_response(status, {"error": error}, headers)
 
 
-async def _respond(_: Request, error: Exception) -> Response:
+def json_response(status: int, body: object, headers: Mapping[str, str] | None = None) -> Response:
+    """As ASCII, because a message may quote text that is not valid Unicode."""
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def openai_error(error: Exception) -> Response:
     match error:
         case UnknownNameError():
             return error_response(404, str(error), error.param, f"{error.param}_not_found")
@@ -43,6 +47,10 @@ async def _respond(_: Request, error: Exception) -> Response:
             return error_response(error.status_code, error.detail, headers=error.headers)
         case SynthesisError():
             return error_response(500, str(error), code="synthesis_failed")
+        case LoadError():
+            return error_response(
+                500, str(error), "model", "load_failed", {"x-should-retry": "false"}
+            )
     return error_response(500, "The server failed; see its log.")
 
 
@@ -57,7 +65,12 @@ def _first_problem(error: RequestValidationError) -> tuple[str, str | None]:
     return f"{param}: {problem['msg']}.", param
 
 
-def handle_errors(app: FastAPI) -> None:
-    known = (InputError, RequestValidationError, OverloadedError, HTTPException, SynthesisError)
-    for kind in (*known, Exception):
-        app.add_exception_handler(kind, _respond)
+def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Response]] = {}) -> None:
+    """`shapes` has the paths whose clients expect another shape."""
+
+    async def respond(request: Request, error: Exception) -> Response:
+        return shapes.get(request.url.path, openai_error)(error)
+
+    known = (InputError, LoadError, OverloadedError, SynthesisError)
+    for kind in (*known, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, respond)

@@ -11,7 +11,7 @@ from typing import IO
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from stretto.engine import AudioStream, InputError, SynthesisError
+from stretto.engine import AudioStream, Engine, InputError, Request, SynthesisError
 from stretto.server.encoders import Encoder
 
 log = logging.getLogger(__name__)
@@ -47,46 +47,55 @@ class AudioResponse(Response):
     A later one leaves the chunked body unfinished, which every HTTP client reports.
     """
 
-    def __init__(self, stream: AudioStream, encoder: Encoder, *, chunked: bool) -> None:
-        super().__init__(
-            media_type=encoder.media_type, headers={"x-sample-rate": f"{encoder.rate}"}
-        )
+    def __init__(
+        self,
+        engine: Engine,
+        request: Request,
+        kind: type[Encoder],
+        rate: int | None = None,
+        *,
+        chunked: bool,
+    ) -> None:
+        super().__init__(media_type=kind.media_type)
         del self.headers["content-length"]
-        self.stream, self.encoder, self.chunked = stream, encoder, chunked
+        self.engine, self.request, self.kind, self.rate = engine, request, kind, rate
+        self.chunked = chunked
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         sending = asyncio.create_task(self._send(send))
-        leaving = asyncio.create_task(_disconnected(receive))
-        with self.stream:
-            try:
-                await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                sending.cancel()
-                leaving.cancel()
-        if sending.done():
+        watching = asyncio.create_task(_cancel_on_disconnect(receive, sending))
+        try:
+            await asyncio.wait([sending])
+        finally:
+            sending.cancel()
+            watching.cancel()
+        if not sending.cancelled():
             sending.result()
 
     async def _send(self, send: Send) -> None:
-        body = encoded(self.stream, self.encoder) if self.chunked else self._whole()
-        first = await anext(body)
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": first, "more_body": True})
-        try:
-            async for data in body:
-                await send({"type": "http.response.body", "body": data, "more_body": True})
-        except (SynthesisError, InputError) as error:
-            log.error("A stream was broken off: %s", error)
-        else:
-            await send({"type": "http.response.body"})
+        with await self.engine.stream(self.request) as stream:
+            encoder = self.kind(stream.sample_rate, self.rate)
+            self.headers["x-sample-rate"] = str(encoder.rate)
+            body = encoded(stream, encoder) if self.chunked else self._whole(stream, encoder)
+            first = await anext(body)
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send({"type": "http.response.body", "body": first, "more_body": True})
+            try:
+                async for data in body:
+                    await send({"type": "http.response.body", "body": data, "more_body": True})
+            except (SynthesisError, InputError) as error:
+                log.error("A stream was broken off: %s", error)
+            else:
+                await send({"type": "http.response.body"})
 
-    async def _whole(self) -> AsyncIterator[bytes]:
+    async def _whole(self, stream: AudioStream, encoder: Encoder) -> AsyncIterator[bytes]:
         with SpooledTemporaryFile(SPOOL_BYTES) as file:
-            size = await write_whole(self.stream, self.encoder, file)
-            self.headers["content-length"] = str(size)
+            self.headers["content-length"] = str(await write_whole(stream, encoder, file))
             while block := await asyncio.to_thread(file.read, BLOCK_BYTES):
                 yield block
 
 
-async def _disconnected(receive: Receive) -> None:
+async def _cancel_on_disconnect(receive: Receive, task: asyncio.Task[None]) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
+    task.cancel()

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import ByteSize, Field, SecretStr, field_validator
+from pydantic import ByteSize, DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stretto.engine import Engine
-from stretto.models.registry import DEFAULT_MODEL
+from stretto.models.registry import DEFAULT_MODEL, files_in
+
+
+def default_voices() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "stretto/voices"
 
 
 class Settings(BaseSettings):
@@ -23,13 +28,19 @@ class Settings(BaseSettings):
     max_batch: int | None = Field(None, ge=1)
     max_queue: int = Field(256, ge=0)
     memory: ByteSize | None = Field(None, gt=0)
+    models_dir: Path | None = None
+    voices: Path = Field(default_factory=default_voices)
+    clip_dir: Annotated[list[DirectoryPath], NoDecode] = []
+    lexicon: Path | None = None
+    default_voice: str | None = None
+    cors_origin: Annotated[list[str], NoDecode] = []
     api_key: SecretStr | None = Field(None, min_length=1)
     no_guard: bool = False
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "clip_dir", "cors_origin", mode="before")
     @classmethod
     def _split_variable(cls, value: object) -> object:
-        """STRETTO_MODEL separates models with semicolons; a spec may itself hold commas."""
+        """A variable separates its items with semicolons, as a spec may itself hold commas."""
         if isinstance(value, str):
             return [part.strip() for part in value.split(";") if part.strip()]
         return value
@@ -51,15 +62,21 @@ class Settings(BaseSettings):
             max_queue=self.max_queue,
             memory=self.memory,
             guard=not self.no_guard,
+            models_dir=self.models_dir,
+            lexicon=self.lexicon,
         )
 
 
 def name_and_spec(entry: str) -> tuple[str, str]:
-    """Split `[NAME=]SPEC`. The name defaults to the folder's, or the spec without its revision."""
+    """Split `[NAME=]SPEC`. The name defaults to the folder's, the last file's or the known name."""
     folder = Path(entry).expanduser()
     if entry and folder.is_dir():
         return folder.resolve().name, entry
     name, equals, spec = entry.partition("=")
-    if equals and name:
+    files = files_in(entry)
+    # The names of the base checkpoints have "=" in them.
+    if equals and name and not files[0].is_file():
         return name, spec
+    if len(files) > 1:
+        return files[-1].stem, entry
     return entry.partition("@")[0], entry

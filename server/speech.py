@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from stretto.engine import Engine, InputError, Request
+from stretto.engine import Engine, InputError, Request, Voice
+from stretto.models.clips import clip_from_data_uri
 from stretto.server.encoders import ENCODERS
 from stretto.server.responses import AudioResponse
+from stretto.server.voices.store import VoiceStore
 
 log = logging.getLogger(__name__)
 
@@ -61,27 +64,37 @@ class SpeechBody(BaseModel):
     normalize: bool | None = None
     split: bool | None = None
 
-    def request(self, *, stream: bool, models: list[str]) -> Request:
+    def chosen_voice(self, store: VoiceStore) -> Voice | None:
+        """Decodes a clip, so it is called off the event loop."""
+        name = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         if self.ref_audio:
-            raise InputError("This model has one voice, and cannot clone another.", "ref_audio")
-        model, voice = self.model, self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        if model and model not in models and model.startswith(OPENAI_MODELS):
-            model = None
-        return Request(
-            text=self.input,
-            model=model or None,
-            voice=None if not voice or voice in OPENAI_VOICES else voice,
-            stream=stream,
-            **self.model_dump(include=ENGINE_FIELDS, exclude_none=True),
-        )
+            voice = Voice(clip_from_data_uri(self.ref_audio))
+        elif name and name != "default" and (name not in OPENAI_VOICES or name in store):
+            voice = store.get(name)
+        elif self.ref_text:
+            raise InputError("ref_text needs ref_audio or a stored voice.", "ref_text")
+        else:
+            return None
+        text = voice.text if self.ref_text is None else self.ref_text
+        return Voice(voice.clip, text, self.ref_language or voice.language)
 
 
-def speech_routes(engine: Engine) -> APIRouter:
+class PhonemesBody(BaseModel):
+    input: str = Field(description="The text, read as one segment.", examples=["It costs $5."])
+    language: str | None = None
+    model: str | None = None
+
+
+def speech_routes(engine: Engine, store: VoiceStore) -> APIRouter:
     router = APIRouter()
     audio: dict[str, object] = {encoder.media_type: {} for encoder in ENCODERS.values()}
 
-    @router.post("/v1/audio/speech", responses={200: {"content": audio}})
-    async def speech(body: SpeechBody) -> AudioResponse:
+    def model_for(name: str | None) -> str | None:
+        """None, the default, for OpenAI's names, unless a model here has taken that name."""
+        return None if not name or (name.startswith(OPENAI_MODELS) and name not in engine) else name
+
+    @router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": audio}})
+    async def speech(body: SpeechBody) -> Response:
         """Speak a text."""
         if body.model_extra:  # Clients add fields for other servers, so these are no error.
             log.warning("Ignoring unknown fields: %.200r", list(body.model_extra))
@@ -89,13 +102,36 @@ def speech_routes(engine: Engine) -> APIRouter:
         chunked = body.stream
         if chunked is None:
             chunked = kind.streams_by_default or body.stream_format is not None
-        stream = engine.stream(body.request(stream=chunked, models=engine.models))
-        try:
-            return AudioResponse(
-                stream, kind(stream.sample_rate, body.sample_rate), chunked=chunked
-            )
-        except BaseException:
-            stream.close()
-            raise
+        request = Request(
+            text=body.input,
+            model=model_for(body.model),
+            voice=await asyncio.to_thread(body.chosen_voice, store),
+            stream=chunked,
+            **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
+        )
+        return AudioResponse(engine, request, kind, body.sample_rate, chunked=chunked)
+
+    @router.post("/v1/text/phonemes")
+    async def phonemes(body: PhonemesBody) -> dict[str, str | list[str]]:
+        """Show what would be said."""
+        language = body.language or "auto"
+        request = Request(text=body.input, model=model_for(body.model), language=language)
+        normalized, phones = await engine.phonemes(request)
+        return {"normalized": normalized, "phones": phones}
+
+    @router.get("/v1/models")
+    async def models() -> dict[str, object]:
+        """The models that `model` can name. The first is the default."""
+        entries = [
+            {
+                "id": m.name,
+                "object": "model",
+                "created": 0,
+                "owned_by": "stretto",
+                "loaded": m.loaded,
+            }
+            for m in await engine.models()
+        ]
+        return {"object": "list", "data": entries}
 
     return router

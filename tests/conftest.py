@@ -13,9 +13,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def starter():
     """The real default model. Its vocoder comes from the hub."""
-    from stretto.models.registry import load_model
+    from stretto.models.registry import Loader
 
-    return load_model("starter", "cpu")
+    return Loader("cpu").load("starter")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import io
 import threading
 import time
 from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 
 import av
 import httpx
@@ -11,6 +12,7 @@ import numpy as np
 import uvicorn
 
 from stretto.server.app import create_app
+from stretto.server.settings import Settings
 
 ROUTE = "/v1/audio/speech"
 
@@ -27,7 +29,10 @@ class Server:
 
 @contextmanager
 def serving(engine, **options):
-    server = uvicorn.Server(uvicorn.Config(create_app(engine, **options), port=0, log_config=None))
+    """`options` are settings. Voices go in a new folder unless one is given."""
+    scratch = TemporaryDirectory()
+    app = create_app(engine, Settings(**{"voices": scratch.name} | options))
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     wait_until(lambda: server.started or not thread.is_alive())
@@ -38,6 +43,7 @@ def serving(engine, **options):
         running.client.close()
         server.should_exit = True
         thread.join()
+        scratch.cleanup()
 
 
 def wait_until(condition, seconds=120):

@@ -16,7 +16,7 @@ from stretto.models.request import Sampling
 RATE, TOKEN_SECONDS, LOOKAHEAD = 1000, 0.025, 22
 SAMPLING = Sampling(1, 0, 1, 1, 0, 0, 1000)
 SPEC = Spec(RATE, CacheShape(1, 1, 32, 2000), SAMPLING, 0, 0, torch.device("cpu"), torch.float32)
-PROMPT = Prompt(spans=(Span(50),), cadence=Cadence(TOKEN_SECONDS, 32, 12, 48))
+PROMPT = Prompt(spans=(Span(50),), cadence=Cadence(TOKEN_SECONDS, (32, 12, 24, 48)))
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,14 @@ class Simulation:
         self.device, self.now, self.plans = device or Device(), 0.0, []
         self.rng = np.random.default_rng(0)
         self.scheduler = Scheduler(max_queue, lambda: self.now)
-        self.lane = Lane("model", SPEC, Pool(rows), Pool(rows))
+        self.lane = Lane("model", SPEC, Pool(rows))
         self.callers = []
         self.run([Caller(0, [64])])  # the warm-up
         self.plans.clear()
 
     def submit(self, caller):
         caller.job, caller.unfed = Job(self.lane, SAMPLING, caller.streamed), deque(caller.segments)
+        self.now += 1e-6  # so that no two arrive together
         self.scheduler.submit(caller.job)
         self.callers.append(caller)
 
@@ -72,7 +73,7 @@ class Simulation:
     def tick(self):
         for caller in self.callers:
             while caller.unfed and len(caller.job.segments) < SEGMENTS_IN_FLIGHT:
-                caller.job.add(PROMPT, key=caller.unfed.popleft())  # the key is the length
+                self.scheduler.add(caller.job, PROMPT, caller.unfed.popleft())  # key = length
             if not caller.unfed:
                 self.scheduler.close_input(caller.job)
         if plan := self.scheduler.plan():
@@ -89,8 +90,11 @@ class Simulation:
         if isinstance(plan, Prefill):
             (fixed, each), units = self.device.prefill, len(plan.admissions)
         elif isinstance(plan, Step):
-            (fixed, each), units = self.device.step, len(plan.rows)
-            outcome.drawn = np.array([[0, s.drawn == s.key] for s in plan.segments])
+            fixed, each = plan.steps * np.array(self.device.step)
+            roster, units = plan.lane.roster, len(plan.rows)
+            ends = [s.joined + s.key for s in map(roster.segments.get, plan.rows.tolist())]
+            stops = roster.steps + np.arange(plan.steps)[:, None] == ends
+            outcome.drawn = np.stack([0 * stops, stops], axis=2)
         else:
             (fixed, each), units = self.device.vocoder, 0
             for index, chunk in enumerate(plan.chunks):
@@ -103,7 +107,7 @@ class Simulation:
 
     def listen(self, caller):
         while caller.reads and caller.job.unread:
-            audio = caller.job.read(self.now)
+            audio, _ = self.scheduler.read(caller.job)
             if caller.first_audio is None:
                 caller.first_audio, caller.heard_until = self.now - caller.arrives, self.now
             caller.stalled += max(0, self.now - caller.heard_until)

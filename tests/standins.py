@@ -25,7 +25,7 @@ from stretto.models.weights import weight_bytes
 REFERENCE = Path(__file__).parent / "reference" / "gpt_sovits"
 SAMPLING = Sampling(1.0, 15, 1.0, 1.35, 0.5, min_new_tokens=11, max_new_tokens=1500)
 WORDS = ["sun", "rain", "window", "a", "elephant", "quickly", "under", "seven", "music"]
-CADENCE = Cadence(token_seconds=0.04, opening=6, shortest=4, longest=16)
+CADENCE = Cadence(0.04, (6, 4, 8, 16))
 
 
 def published_t2s(name, positions=512):
@@ -96,7 +96,7 @@ class TokenModel(Model):
     def decoder(self, rows):
         return T2SDecoder(self.t2s, rows)
 
-    def vocoder(self, slots):
+    def vocoder(self, slots, graphs):
         return CodesAsAudio()
 
 
@@ -110,14 +110,14 @@ class Faulty(TokenModel):
 
     def decoder(self, rows):
         class Decoder(T2SDecoder):
-            def prefill(self, prompts, *args):
+            def embed(self, prompts, rows):
                 if any(prompt.bert == "prefill" for prompt in prompts):
                     raise MemoryError
-                super().prefill(prompts, *args)
+                return super().embed(prompts, rows)
 
         return Decoder(self.t2s, rows)
 
-    def vocoder(self, slots):
+    def vocoder(self, slots, graphs):
         class Vocoder(CodesAsAudio):
             def decode(self, chunks):
                 if any(chunk.prompt.bert == "vocode" for chunk in chunks):
@@ -153,15 +153,14 @@ class GuidedDecoder:
         self.hidden = torch.zeros(rows, 64)
         self.pairs = torch.full((rows, 2), rows - 1)
 
-    def layer(self, x, attend):
+    def layers(self, x, positions, attend):
         q, k, v = (x @ self.qkv / 8).view(-1, 4, 32).split([2, 1, 1], dim=1)
         return (x + attend(0, q, k, v).flatten(1)).tanh()
 
-    def prefill(self, prompts, rows, attend):
+    def embed(self, prompts, rows):
         ids = torch.cat([part for p in prompts for part in (p.phones, p.phones[:1] * 0)])
-        ends = torch.tensor([span.length for p in prompts for span in p.spans]).cumsum(0) - 1
-        self.hidden[rows] = self.layer(self.table[ids], attend)[ends]
         self.pairs[rows] = rows.view(-1, 2).repeat_interleave(2, dim=0)
+        return self.table[ids]
 
     def step(self, rows, draw, attend):
         guided, plain = (self.hidden[self.pairs[rows]] @ self.heads / 8).unbind(1)
@@ -170,7 +169,7 @@ class GuidedDecoder:
         positions = 32 * counts + torch.arange(32).repeat(len(rows))
         codes = sample(logits, logits > torch.inf, *settings, positions)[0].view(-1, 32)
         x = self.table[codes + 8 * torch.arange(32)].sum(1) / 6
-        self.hidden[rows] = self.layer(x, attend)
+        self.hidden[rows] = self.layers(x, None, attend)
         return codes, draw.may_stop & (guided[:, 256] > 0.5)
 
 
@@ -193,11 +192,13 @@ def random_request(rng, separator, longest, **fields):
     )
 
 
-def run(model, scenario, **options):
+def run(model, scenario, overlaps=False, **options):
     """Run `scenario(engine)`, and check that it leaves every pool full."""
 
     async def main():
-        async with Engine(model, **options) as engine:
+        engine = Engine(model, **options)
+        engine._worker.overlaps |= overlaps  # the decoder and the vocoder side by side, as on CUDA
+        async with engine:
             result = await asyncio.wait_for(scenario(engine), 400)
             assert_idle(engine)
             return result
@@ -206,14 +207,14 @@ def run(model, scenario, **options):
 
 
 async def hear(engine, request):
-    return np.concatenate([chunk async for chunk in engine.stream(request)])
+    return np.concatenate([chunk async for chunk in await engine.stream(request)])
 
 
 def assert_idle(engine):
     health = engine.health()
     assert (health["status"], health["running"], health["queued"]) == ("ok", 0, 0)
-    for lane in engine._lanes.values():
-        assert not lane.decoding
+    for lane in engine._worker.runners:
+        assert not lane.roster.segments
         for pool in (lane.rows, lane.slots):
             assert sorted(pool.free) == list(range(pool.size))
 

@@ -46,16 +46,16 @@ async def after_plans(plans, count, limit=0.05):
         await asyncio.sleep(0.0005)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("overlaps", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(family, seed):
+def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(family, overlaps):
     build, separator, longest = FAMILIES[family]
-    model, rng = build(), random.Random(seed)
+    model, rng = build(), random.Random(overlaps)
     requests = [random_request(rng, separator, longest) for _ in range(30)]
     cancels = [rng.randrange(60) if rng.random() < 0.25 else None for _ in requests]
 
     async def call(engine, plans, request, cancel):
-        with engine.stream(request) as stream:
+        with await engine.stream(request) as stream:
             if cancel is None:
                 return np.concatenate([chunk async for chunk in stream])
             return await after_plans(plans, cancel)
@@ -70,18 +70,17 @@ def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(fam
     async def alone(engine):
         return [(await engine.synthesize(request)).samples for request in requests]
 
-    heard, plans = run(model, crowded, max_batch=6)
+    heard, plans = run(model, crowded, overlaps=overlaps, max_batch=6)
     for audio, expected, cancel in zip(heard, run(model, alone), cancels, strict=True):
         if cancel is None:
             np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
 
     # The run must have been the hard case: rows shared steps, and the column went right round.
-    steps = longest_run = 0
-    for plan in plans:
-        steps = 0 if isinstance(plan, Prefill) and plan.alone else steps + isinstance(plan, Step)
-        longest_run = max(longest_run, steps)
-    assert longest_run > model.spec.cache.columns
-    assert max(len(plan.segments) for plan in plans if isinstance(plan, Step)) >= 3
+    rewinds = [
+        plan.segments[0].joined for plan in plans if isinstance(plan, Prefill) and plan.alone
+    ]
+    assert np.diff([*rewinds, plans[0].lane.roster.steps]).max() > model.spec.cache.columns
+    assert max(len(plan.rows) for plan in plans if isinstance(plan, Step)) >= 3
 
 
 def test_models_of_one_shape_share_rows_and_keep_their_own_voices():
@@ -105,11 +104,11 @@ def fixed(text, tokens=40, **fields):
 
 def test_a_newcomer_gets_audio_while_others_are_still_decoding():
     async def scenario(engine):
-        with engine.stream(fixed("first", 1400)) as first:
+        with await engine.stream(fixed("first", 1400)) as first:
             chunks = aiter(first)
             await anext(chunks)
             await hear(engine, fixed("second"))
-            return engine._lanes["default"].decoding[0].drawn
+            return len(first._job.segments[0].tokens)
 
     assert run(TokenModel(small_t2s(1500)), scenario) < 1400
 
@@ -137,7 +136,7 @@ def test_a_long_text_is_prepared_a_few_segments_at_a_time():
 
     async def scenario(engine):
         model.prepared_count = 0
-        with engine.stream(fixed("|".join(["text"] * 1000))):
+        with await engine.stream(fixed("|".join(["text"] * 1000))):
             await asyncio.sleep(1)
 
     model = Counting(small_t2s())
@@ -178,7 +177,7 @@ def test_running_into_the_models_cap_is_an_error_unless_asked_for():
         request = Request(text="Hello.", seed=0, **fields)
         return len(run(model, lambda engine: hear(engine, request), guard=guard))
 
-    with pytest.raises(SynthesisError, match="had not stopped at 70 tokens"):
+    with pytest.raises(SynthesisError, match="far longer than the text"):
         samples()
     assert samples(guard=False) == samples(max_new_tokens=70) == samples(max_new_tokens=60) + 5120
     with pytest.raises(InputError, match="at most 70"):
@@ -198,14 +197,14 @@ def test_stopping_ends_every_stream_and_the_engine_can_start_again():
 
     async def interrupted():
         async with engine:
-            stream = engine.stream(fixed("|".join(["text"] * 100)))
+            stream = await engine.stream(fixed("|".join(["text"] * 100)))
         with pytest.raises(SynthesisError, match="stopped"):
             [chunk async for chunk in stream]
 
     asyncio.run(interrupted())
     assert engine.say(fixed("text")).samples.tolist() == engine.say(fixed("text")).samples.tolist()
     with pytest.raises(RuntimeError, match="not running"):
-        engine.stream("text")
+        asyncio.run(engine.stream("text"))
 
 
 def test_a_broken_loop_fails_requests_and_health():
@@ -232,10 +231,16 @@ def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
     spec = TokenModel(small_t2s()).spec
     row = spec.cache.row_bytes(spec.dtype)
     budget = spec.weight_bytes + memory.WORKING_BYTES["cpu"] + 6 * row
-    assert memory.rows_that_fit([spec], None, None) == 32
-    assert memory.rows_that_fit([spec], 100, budget) == 5
+
+    def rows(max_batch, limit):
+        found = memory.Budget(spec, limit, max_batch)
+        found.fit([spec], 1)
+        return found.rows[spec.cache]
+
+    assert rows(None, None) == 32
+    assert rows(100, budget) == 5
     with pytest.raises(LoadError, match="Raise --memory"):
-        memory.rows_that_fit([spec], None, 1000)
+        rows(None, 1000)
     (tmp_path / "memory.max").write_text(f"{budget}\n")
     monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
-    assert memory.rows_that_fit([spec], 100, 2**40) == 5
+    assert rows(100, 2**40) == 5

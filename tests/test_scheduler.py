@@ -6,8 +6,8 @@ from simulation import RATE, TOKEN_SECONDS, Caller, Device, Simulation
 
 from stretto.engine import OverloadedError
 from stretto.engine.jobs import BUFFER_SECONDS, SEGMENTS_IN_FLIGHT
+from stretto.engine.ledger import READER_TIMEOUT_SECONDS
 from stretto.engine.plans import Step, Vocode
-from stretto.engine.scheduler import READER_TIMEOUT_SECONDS
 
 GPU = Device(prefill=(0.003, 0.0001), step=(0.001, 0.000008), vocoder=(0.003, 0.001))
 
@@ -53,7 +53,7 @@ def test_a_fast_device_batches_steps_and_chunks():
     simulation = Simulation(GPU, rows=128)
     callers = simulation.run(crowd(200, over=1, most_segments=2))
     assert_served(callers)
-    assert max(len(plan.segments) for plan in simulation.plans if isinstance(plan, Step)) > 64
+    assert max(len(plan.rows) for plan in simulation.plans if isinstance(plan, Step)) > 64
     assert max(len(plan.segments) for plan in simulation.plans if isinstance(plan, Vocode)) > 16
 
 
@@ -99,7 +99,7 @@ def test_a_slow_reader_holds_back_only_its_own_stream_and_times_out():
     simulation.run([], until=60)
     assert idle[0].samples == 100 * 200 * TOKEN_SECONDS * RATE
     simulation.now += READER_TIMEOUT_SECONDS
-    simulation.tick()
+    simulation.scheduler.end_idle_readers()
     assert "stopped reading" in str(idle[1].job.error)
 
 
@@ -116,9 +116,9 @@ def test_a_full_queue_refuses_until_there_is_room():
 def test_a_cancelled_job_is_in_no_later_step():
     simulation, leaver, stayer = Simulation(), Caller(0, [500]), Caller(0, [500])
     simulation.run([leaver, stayer], until=0.2)
-    assert len(simulation.lane.decoding) == 2
+    assert len(simulation.lane.roster.segments) == 2
     simulation.scheduler.end(leaver.job)
     simulation.plans.clear()
     simulation.run([])
-    assert {segment.job for plan in simulation.plans for segment in plan.segments} == {stayer.job}
+    assert {len(plan.rows) for plan in simulation.plans if isinstance(plan, Step)} == {1}
     assert_served([stayer])

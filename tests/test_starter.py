@@ -43,10 +43,11 @@ def test_the_decoder_speaks_every_phone_in_order_and_stops(starter):
     class Recording:
         def decode(self, chunks):
             places.update({chunk.prompt: tokens.decode(chunk.tokens[:, 0])[0] for chunk in chunks})
-            return [np.zeros(1, np.float32)] * len(chunks)
+            return [np.ones(1, np.float32)] * len(chunks)
 
     async def scenario(engine):
-        engine._worker.vocoders["default"] = Recording()
+        [runner] = engine._worker.runners.values()
+        runner.vocoder.decode = Recording().decode
         await asyncio.gather(*(engine.synthesize(Request(text=text, seed=0)) for text in texts))
 
     run(starter, scenario)

@@ -8,7 +8,7 @@ import torch
 from standins import TokenModel, hear, noise_starter, random_request, run, small_t2s
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from stretto.engine import Request
 from stretto.engine.batch import ActiveBatch
@@ -53,7 +53,7 @@ def prefilled(model):
     spec = model.spec
     batch = ActiveBatch(model, KVCache(spec.cache, 4, spec.dtype, spec.device))
     batch.prefill([Admission(next(model.prompts(PROBE)), (2,), spec.sampling, 0)], alone=True)
-    batch._list([2])
+    batch.list_rows([2])
     return batch
 
 
@@ -85,12 +85,16 @@ def test_the_watch_catches_what_it_is_for(device, fault):
 
 def traced(function):
     """Like a CUDA graph: the ops of one call, with every Python value frozen and one output."""
-    graph, output = make_fx(function)(), function()
-    return lambda: output.copy_(graph())
+    graph, outputs = make_fx(function)(), function()
+    return lambda: tree_map(torch.Tensor.copy_, outputs, graph())
 
 
-def speed_up(engine, model, recorder=traced):
-    engine._worker.speed_up({"default": next(model.prompts(PROBE))}, lambda: recorder)
+def speed_up(engine, recorder=traced):
+    """Returns the model's runner."""
+    worker = engine._worker
+    [(lane, runner)], worker.recorder = worker.runners.items(), lambda: recorder
+    worker.speed_up(lane)
+    return runner
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -100,7 +104,7 @@ def test_a_step_traced_once_and_replayed_equals_the_eager_one(family):
 
     async def scenario(engine):
         eager = [await hear(engine, request) for request in requests]
-        speed_up(engine, model)
+        speed_up(engine).vocoder_graphs.use(None)
         assert engine.health()["graphs"]
         return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
 
@@ -131,7 +135,7 @@ def test_a_failed_self_test_falls_back_and_says_so(fault, monkeypatch, caplog):
         request = Request(text="text", seed=0, max_new_tokens=20)
         expected = await hear(engine, request)
         monkeypatch.setattr(torch, "layer_norm", wrong_unless_twin)
-        speed_up(engine, model, stale if fault == "graph" else traced)
+        speed_up(engine, stale if fault == "graph" else traced)
         assert (await hear(engine, request)).tolist() == expected.tolist()
         return engine.health()
 

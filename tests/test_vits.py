@@ -12,7 +12,7 @@ from standins import REFERENCE
 from torch.nn import functional as F
 
 from stretto.models import hub
-from stretto.models.contract import Chunk
+from stretto.models.contract import Chunk, Graphs
 from stretto.models.layers.vits import Vits, VitsConfig
 from stretto.models.layers.vits_streams import Piece, VitsStreams
 from stretto.models.starter import piper
@@ -72,7 +72,7 @@ def streamed(streams, parts):
 
 def test_streams_of_any_length_and_phase_share_batches_and_equal_one_pass(weights):
     torch.manual_seed(0)
-    streams = VitsStreams(Vits.load(SOVITS, weights), 5)
+    streams = VitsStreams(Vits.load(SOVITS, weights), 5, Graphs())
     streams.tails.fill_(torch.nan)  # a reused slot holds anything
     plans = [(1, []), (30, []), (70, [48, 49]), (110, [48, 49, 65]), (63, [48, 57])]
     inputs = [(torch.randn(frames, 192), torch.randn(512)) for frames, _ in plans]
@@ -88,7 +88,7 @@ def test_streams_of_any_length_and_phase_share_batches_and_equal_one_pass(weight
 
 
 def test_noise_does_not_depend_on_the_chunks(weights):
-    streams, z = VitsStreams(Vits.load(SOVITS, weights), 1), torch.zeros(70, 192)
+    streams, z = VitsStreams(Vits.load(SOVITS, weights), 1, Graphs()), torch.zeros(70, 192)
     whole, cut, quiet = (
         streamed(streams, pieces(z, cuts, speaker=torch.ones(512), noise=noise))
         for cuts, noise in [([], 0.5), ([50, 53], 0.5), ([], 0.0)]
@@ -98,7 +98,7 @@ def test_noise_does_not_depend_on_the_chunks(weights):
 
 
 def test_a_failed_batch_leaves_its_slots_as_they_were(weights):
-    streams, z = VitsStreams(Vits.load(SOVITS, weights), 2), torch.randn(70, 192)
+    streams, z = VitsStreams(Vits.load(SOVITS, weights), 2, Graphs()), torch.randn(70, 192)
     first, second, third = pieces(z, [50, 60], speaker=torch.ones(512))
     expected = streamed(streams, [first, second, third])
     opening = streamed(streams, [first])
@@ -117,4 +117,6 @@ def test_pipers_vocoder_gives_what_its_onnx_graph_does():
     expected, z = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, feed)
     vits = Vits.load(piper.CONFIG, piper.read_weights(path))
     parts = pieces(torch.from_numpy(z[0].T), [vits.lookahead, 70, 71])
-    np.testing.assert_allclose(streamed(VitsStreams(vits, 1), parts), expected.ravel(), atol=1e-4)
+    np.testing.assert_allclose(
+        streamed(VitsStreams(vits, 1, Graphs()), parts), expected.ravel(), atol=1e-4
+    )

@@ -132,11 +132,11 @@ class T2SDecoder:
         self.network = network
         config, like = network.config, network.waves
         self.end = config.tokens - 1
-        self.hidden = like.new_zeros(rows, config.width)  # what the next token is drawn from
+        self.hidden = like.new_zeros(rows, config.width)
         self.seen = like.new_zeros(rows, config.tokens, dtype=torch.bool)
         self.prompt_tokens = like.new_zeros(rows, dtype=torch.int64)
 
-    def prefill(self, prompts: Sequence[Prompt], rows: Tensor, attend: Attend) -> None:
+    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
         network, device = self.network, rows.device
         parts = []
         seen = torch.zeros(len(prompts), network.config.tokens, dtype=torch.bool)
@@ -145,10 +145,12 @@ class T2SDecoder:
             parts.append(network.embed_phones(prompt.phones.to(device), prompt.bert))
             parts.append(network.embed_tokens(prompt.tokens.to(device), positions))
             seen[index, prompt.tokens] = True
-        lengths = torch.tensor([len(part) for part in parts], device=device)
-        self.hidden[rows] = network(torch.cat(parts), attend)[lengths.cumsum(0)[1::2] - 1]
-        self.prompt_tokens[rows] = lengths[1::2]
+        self.prompt_tokens[rows] = torch.tensor([len(part) for part in parts[1::2]], device=device)
         self.seen[rows] = seen.to(device)
+        return torch.cat(parts)
+
+    def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        return self.network(x, attend)
 
     def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
         network, seen = self.network, self.seen[rows]

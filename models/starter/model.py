@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from stretto.models import hub
-from stretto.models.contract import Cadence, Model, Span, Spec
+from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
-from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
+from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder, T2SPrompt
 from stretto.models.layers.vits import Vits
-from stretto.models.registry import Source
 from stretto.models.request import Request, Sampling
+from stretto.models.source import Source
 from stretto.models.starter import piper, tokens
 from stretto.models.starter.refiner import Refiner
-from stretto.models.starter.vocoder import StarterPrompt, StarterVocoder
-from stretto.models.text import english, segment
+from stretto.models.starter.vocoder import StarterVocoder
+from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.lexicon import Lexicon
 from stretto.models.weights import load_weights, read_safetensors, rename, under, weight_bytes
 
 WEIGHTS = Path(__file__).parent / "data" / "starter.safetensors"
@@ -31,7 +33,7 @@ DEFAULTS = Sampling(
     min_new_tokens=4,
     max_new_tokens=tokens.LONGEST_SEGMENT,
 )
-CHUNK_TOKENS = (32, 12, 48)  # at normal speed: the opening, shortest and longest
+CHUNK_TOKENS = (32, 12, 24, 48)  # at normal speed
 SENTENCE_PAUSE, CLAUSE_PAUSE = 0.25, 0.1  # seconds
 MOST_PHONES = tokens.PLACES - 3  # leaving room for a closing mark and the two silences
 
@@ -39,8 +41,17 @@ Word = tuple[str, ...]
 
 
 class Starter(Model):
-    def __init__(self, t2s: T2S, refiner: Refiner, vits: Vits, revision: str | None = None) -> None:
+    def __init__(
+        self,
+        t2s: T2S,
+        refiner: Refiner,
+        vits: Vits,
+        lexicon: Lexicon | None = None,
+        revision: str | None = None,
+    ) -> None:
         self.t2s, self.refiner, self.vits = t2s, refiner, vits
+        self.front_end = FrontEnd(english_only=True, lexicon=lexicon)
+        self.front_end.warm()
         self.spec = Spec(
             sample_rate=piper.SAMPLE_RATE,
             cache=t2s.cache_shape,
@@ -52,41 +63,43 @@ class Starter(Model):
             revision=revision,
         )
 
-    def prompts(self, request: Request) -> Iterator[StarterPrompt]:
-        english.check(request.text)
-        spoken = False
-        for text in segment.split(request.text) if request.split else [request.text]:
-            words = english.pronounce(english.normalize(text) if request.normalize else text)
-            if not request.split and (phones := sum(map(len, words))) > MOST_PHONES:
-                raise InputError(
-                    f"The text has {phones} phones, and one segment of this model holds "
-                    f"{MOST_PHONES}. Leave split on, or send less.",
-                    "split",
-                )
-            for part in _fit(words):
-                spoken = True
-                yield self.prompt(part, request.speed)
-        if not spoken:
-            raise InputError("The text has nothing to say.", "input")
+    def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:
+        return self.front_end.phonemes(text, language)
 
-    def prompt(self, words: list[Word], speed: float) -> StarterPrompt:
+    def prompts(self, request: Request) -> Iterator[T2SPrompt]:
+        front_end, language = self.front_end, request.language
+        front_end.check(request.text, language)
+        for text, start, end in request.segments(front_end):
+            runs = front_end.read(text, language, normalize=request.normalize, padded=False)
+            words = [word for run in runs for word in run.groups if word]
+            if not request.split and (phones := sum(map(len, words))) > MOST_PHONES:
+                raise InputError.unsplit(phones, MOST_PHONES)
+            for part in _fit(words):
+                yield replace(
+                    self.prompt(part, request.speed, request.pause), text_span=(start, end)
+                )
+
+    def prompt(self, words: list[Word], speed: float, pause: float | None = None) -> T2SPrompt:
         script = torch.tensor(tokens.script_ids(words))
-        seconds = tokens.FRAMES_PER_TOKEN * self.vits.hop / piper.SAMPLE_RATE / speed
-        pause = CLAUSE_PAUSE if words[-1] == (",",) else SENTENCE_PAUSE
-        return StarterPrompt(
+        seconds = tokens.FRAMES_PER_TOKEN * self.vits.hop / piper.SAMPLE_RATE
+        if pause is None:
+            pause = (CLAUSE_PAUSE if words[-1] == (",",) else SENTENCE_PAUSE) / speed
+        return T2SPrompt(
             spans=(Span(len(script), prefix=len(script)),),
-            cadence=Cadence(seconds, *(math.ceil(size * speed) for size in CHUNK_TOKENS)),
-            pause_samples=round(pause * piper.SAMPLE_RATE / speed),
+            cadence=Cadence(
+                seconds, tuple(math.ceil(size * speed) for size in CHUNK_TOKENS), speed
+            ),
+            most_tokens=len(script) * tokens.LONGEST_PHONE + 1,
+            pause_samples=round(pause * piper.SAMPLE_RATE),
             phones=script,
             tokens=script[:0],
-            speed=speed,
         )
 
     def decoder(self, rows: int) -> T2SDecoder:
         return T2SDecoder(self.t2s, rows)
 
-    def vocoder(self, slots: int) -> StarterVocoder:
-        return StarterVocoder(self.refiner, self.vits, slots)
+    def vocoder(self, slots: int, graphs: Graphs) -> StarterVocoder:
+        return StarterVocoder(self.refiner, self.vits, slots, graphs)
 
 
 def _is_mark(word: Word) -> bool:
@@ -114,15 +127,17 @@ def _fit(words: list[Word]) -> Iterator[list[Word]]:
         yield script if _is_mark(script[-1]) else [*script, (".",)]
 
 
-def load(source: Source, device: torch.device, dtype: torch.dtype) -> Starter:
+def load(source: Source) -> Starter:
     """A folder may hold our weights, Piper's graph, or both; the usual ones stand in."""
-    own, graph = source.find(WEIGHTS.name), source.find(Path(piper.GRAPH).name)
+    given = {
+        path.name: path for path in (source.folder.iterdir() if source.folder else source.files)
+    }
+    own, graph = given.get(WEIGHTS.name), given.get(Path(piper.GRAPH).name)
     graph = graph or hub.fetch(piper.REPOSITORY, piper.GRAPH, source.revision)
     weights = read_safetensors(own or WEIGHTS)
     t2s = T2S.load(tokens.DECODER, rename(under(weights, "decoder."), {"decoder.": ""}))
     refiner = load_weights(Refiner, rename(under(weights, "refiner."), {"refiner.": ""}))
     vits = Vits.load(piper.CONFIG, piper.read_weights(graph))
     for network in (t2s, refiner, vits):
-        network.to(device, dtype)
-    english.warm()
-    return Starter(t2s, refiner, vits, hub.revision_of(graph))
+        network.to(source.device, source.dtype)
+    return Starter(t2s, refiner, vits, source.lexicon, hub.revision_of(graph))

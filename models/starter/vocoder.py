@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from stretto.models.contract import Audio, Chunk
+from stretto.models.contract import Audio, Chunk, Graphs
 from stretto.models.gpt_sovits.t2s import T2SPrompt
+from stretto.models.layers.padding import padded
 from stretto.models.layers.vits import Vits
 from stretto.models.layers.vits_streams import Piece, VitsStreams
 from stretto.models.starter import tokens
@@ -20,17 +19,12 @@ from stretto.models.starter.refiner import WIDTH, Refiner
 from stretto.models.starter.tokens import FRAMES_PER_TOKEN, PLACES
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StarterPrompt(T2SPrompt):
-    speed: float
-
-
 class StarterVocoder:
     """The contract's `Vocoder`. Its stream equals its whole audio, however it is chunked."""
 
-    def __init__(self, refiner: Refiner, vits: Vits, slots: int) -> None:
+    def __init__(self, refiner: Refiner, vits: Vits, slots: int, graphs: Graphs) -> None:
         self.refiner = refiner
-        self.streams = VitsStreams(vits, slots)
+        self.streams = VitsStreams(vits, slots, graphs)
         self.scripts = refiner.prior.weight.new_empty(slots, PLACES, WIDTH)
 
     @staticmethod
@@ -47,22 +41,21 @@ class StarterVocoder:
         return self.streams.decode(list(map(_at_speed, chunks, priors.split(sizes))))
 
     def _read_scripts(self, chunks: Sequence[Chunk]) -> None:
-        phones = [cast(StarterPrompt, chunk.prompt).phones for chunk in chunks]
-        ids = pad_sequence(phones, batch_first=True, padding_value=-1).to(self.scripts.device)
-        slots = [chunk.slot for chunk in chunks]
-        self.scripts[slots, : ids.shape[1]] = self.refiner.read(ids.clamp(min=0), ids >= 0)
+        phones = [cast(T2SPrompt, chunk.prompt).phones for chunk in chunks]
+        read = self.refiner.read(*padded(phones, self.scripts.device, Graphs()))
+        self.scripts[[chunk.slot for chunk in chunks], : read.shape[1]] = read
 
 
 def _timings(chunk: Chunk) -> tokens.Ints:
     """Rows of slot, place, and tokens of that phone before and after, for each of the chunk's."""
     places, before, after = tokens.decode(chunk.tokens[: chunk.stop, 0])
-    places = places.clip(max=len(cast(StarterPrompt, chunk.prompt).phones) - 1)
+    places = places.clip(max=len(cast(T2SPrompt, chunk.prompt).phones) - 1)
     return np.stack([np.full_like(places, chunk.slot), places, before, after])[:, chunk.start :]
 
 
 def _at_speed(chunk: Chunk, prior: torch.Tensor) -> Piece:
     """Drop or repeat frames of the prior, which changes the pace and leaves the pitch."""
-    speed = cast(StarterPrompt, chunk.prompt).speed
+    speed = chunk.prompt.cadence.speed
     start, stop = FRAMES_PER_TOKEN * chunk.start, FRAMES_PER_TOKEN * chunk.stop
     first, end = math.ceil(start / speed), math.ceil(stop / speed)
     if speed != 1:

@@ -1,0 +1,91 @@
+"""The engine's heart: plan, run on the device, record."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
+from typing import NamedTuple
+
+from stretto.engine.errors import SynthesisError
+from stretto.engine.host import prepare_device_thread
+from stretto.engine.scheduler import Scheduler
+from stretto.engine.worker import Worker
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 1.0
+HUNG_SECONDS = 120.0  # far above any plan, a first one that compiles kernels included
+
+
+class Role(NamedTuple):
+    decode: bool
+    vocode: bool
+
+
+class Loop:
+    """One run of an engine. Where they can overlap, tokens and audio get a thread each."""
+
+    def __init__(self, scheduler: Scheduler, worker: Worker) -> None:
+        self._scheduler, self._worker = scheduler, worker
+        roles = [Role(True, False), Role(False, True)] if worker.overlaps else [Role(True, True)]
+        self._threads = {
+            role: ThreadPoolExecutor(1, "device", prepare_device_thread, (worker.device,))
+            for role in roles
+        }
+        self._news = {role: asyncio.Event() for role in roles}
+        self._busy_since = dict.fromkeys(roles, inf)
+        self.failure: str | None = None
+        self._tasks = [asyncio.create_task(job) for job in (*map(self._run, roles), self._watch())]
+
+    def wake(self) -> None:
+        """Something has changed: plan afresh as soon as the device can be interrupted."""
+        self._worker.interrupted = True
+        for news in self._news.values():
+            news.set()
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        for thread in self._threads.values():
+            await asyncio.to_thread(thread.shutdown, wait=self.failure is None)
+
+    async def _run(self, role: Role) -> None:
+        scheduler, worker, news = self._scheduler, self._worker, self._news[role]
+        run_in = asyncio.get_running_loop().run_in_executor
+        try:
+            while True:
+                news.clear()
+                if role.decode:
+                    worker.interrupted = False
+                if plan := scheduler.plan(decode=role.decode, vocode=role.vocode):
+                    self._busy_since[role] = scheduler.clock()
+                    outcome = await run_in(self._threads[role], worker.run, plan)
+                    self._busy_since[role] = inf
+                    scheduler.record(plan, outcome)
+                    for other in self._news.values():
+                        other.set()
+                else:
+                    await news.wait()
+        except Exception as error:
+            log.exception("The engine's loop failed.")
+            self._fail(f"The device worker died of {type(error).__name__}.")
+
+    async def _watch(self) -> None:
+        """Look for what no event tells of."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            self._scheduler.end_idle_readers()
+            for news in self._news.values():
+                news.set()
+            if self._scheduler.clock() - min(self._busy_since.values()) > HUNG_SECONDS:
+                self._fail(f"The device worker has hung for {HUNG_SECONDS:g} s.")
+
+    def _fail(self, reason: str) -> None:
+        log.critical(reason)
+        self.failure = reason
+        self._scheduler.end_all(SynthesisError(f"The engine has failed. {reason}"))
+        for task in self._tasks:
+            task.cancel()

@@ -1,0 +1,139 @@
+"""What the networks are given: phones and BERT features of a text, tokens and timbre of a clip."""
+
+from __future__ import annotations
+
+import wave
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stretto.models.errors import InputError
+from stretto.models.gpt_sovits.hubert import Hubert
+from stretto.models.gpt_sovits.roberta import Roberta
+from stretto.models.gpt_sovits.speaker import SpeakerModel
+from stretto.models.gpt_sovits.timbre import Timbre
+from stretto.models.sharing import Recent
+from stretto.models.text.frontend import FrontEnd, Run
+from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2, phone_ids
+from stretto.models.voice import Clip, Voice
+
+SHORTEST_CLIP, LONGEST_CLIP = 3.0, 10.0  # seconds; upstream's limits
+MOST_TRANSCRIPT_PHONES = 400
+CACHED_VOICES = 128
+BERT_WIDTH = 1024
+
+DEFAULT_CLIP = Path(__file__).parent / "data" / "default_voice.wav"
+DEFAULT_TRANSCRIPT = (
+    "The morning was bright and calm, so we walked down to the harbor to watch the boats."
+)
+
+
+class Phones(NamedTuple):
+    ids: Tensor
+    bert: Tensor | None = None  # None stands for zeros
+
+    def part(self, start: int, stop: int) -> Phones:
+        return Phones(self.ids[start:stop], None if self.bert is None else self.bert[start:stop])
+
+
+class Reference(NamedTuple):
+    """A voice, encoded. With no transcript it has no phones or tokens, only a timbre."""
+
+    phones: Phones
+    tokens: Tensor
+    timbre: Tensor
+
+
+def joined(parts: list[Phones]) -> Phones:
+    ids = torch.cat([part.ids for part in parts])
+    if all(part.bert is None for part in parts):
+        return Phones(ids)
+    rows = [torch.zeros(len(p.ids), BERT_WIDTH) if p.bert is None else p.bert for p in parts]
+    return Phones(ids, torch.cat(rows))
+
+
+@cache
+def default_voice() -> Voice:
+    """Spoken by the starter's teacher; see training/default_voice.py."""
+    with wave.open(str(DEFAULT_CLIP)) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
+        return Voice(Clip(samples / 32768, file.getframerate()), DEFAULT_TRANSCRIPT, "en")
+
+
+class Conditioner:
+    def __init__(
+        self,
+        front_end: FrontEnd,
+        timbre: Timbre,
+        hubert: Hubert,
+        speaker: SpeakerModel | None,
+        roberta: Roberta | None,
+        *,
+        v1: bool,
+    ) -> None:
+        self.front_end, self.timbre = front_end, timbre
+        self.hubert, self.speaker, self.roberta = hubert, speaker, roberta
+        self.symbols = SYMBOLS_V1 if v1 else SYMBOLS_V2
+        self._references = Recent[Reference](CACHED_VOICES)
+
+    @property
+    def shared_bytes(self) -> dict[int, int]:
+        parts = (self.hubert, self.speaker, self.roberta)
+        return {id(part): part.weight_bytes for part in parts if part}
+
+    def phones(self, runs: list[Run]) -> Phones:
+        nothing = Phones(torch.zeros(0, dtype=torch.int64))
+        return joined([nothing, *(self._run_phones(run) for run in runs if run.phones)])
+
+    def check(self, voice: Voice) -> list[Run]:
+        """Refuse a voice that cannot be used, and otherwise return its transcript, read."""
+        if not SHORTEST_CLIP <= (seconds := voice.clip.seconds) <= LONGEST_CLIP:
+            raise InputError(
+                f"The clip is too {'short' if seconds < SHORTEST_CLIP else 'long'}: it lasts "
+                f"{seconds:.2f} s, and GPT-SoVITS needs {SHORTEST_CLIP:g} to {LONGEST_CLIP:g} s.",
+                "ref_audio",
+            )
+        if not voice.text.strip():
+            return []
+        too_long = InputError("The transcript is too long to be that of the clip.", "ref_text")
+        if len(voice.text) > 4 * MOST_TRANSCRIPT_PHONES:
+            raise too_long
+        try:
+            self.front_end.check(voice.text, voice.language)
+            runs = self.front_end.read(voice.text, voice.language, closed=True)
+        except InputError as error:
+            param = "ref_language" if error.param == "language" else "ref_text"
+            raise InputError(f"In the clip's transcript: {error}", param) from error
+        if sum(len(run.phones) for run in runs) > MOST_TRANSCRIPT_PHONES:
+            raise too_long
+        return runs
+
+    def reference(self, voice: Voice) -> Reference:
+        clips = (voice.clip, *voice.auxiliary)
+
+        def encode() -> Reference:
+            phones = self.phones(self.check(voice))
+            tokens = phones.ids[:0]
+            if len(phones.ids):
+                tokens = self.timbre.prompt_tokens(self.hubert.features(voice.clip))
+            return Reference(phones, tokens, self.timbre.embed(clips, self.speaker))
+
+        return self._references.get(
+            (voice.text, voice.language, *(c.digest for c in clips)), encode
+        )
+
+    def _run_phones(self, run: Run) -> Phones:
+        ids = torch.tensor(phone_ids(run.phones, self.symbols))
+        if run.language != "zh":
+            return Phones(ids)
+        if self.roberta is None:
+            raise InputError(
+                "Mandarin needs chinese-roberta-wwm-ext-large, which this server could not load.",
+                "language",
+            )
+        word2ph = [len(group) for group in run.groups]
+        return Phones(ids, self.roberta.features(run.normalized, word2ph).float().cpu())

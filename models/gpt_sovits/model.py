@@ -1,0 +1,131 @@
+"""GPT-SoVITS as the contract's `Model`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
+from stretto.models.errors import InputError
+from stretto.models.gpt_sovits.conditioning import (
+    Conditioner,
+    Phones,
+    Reference,
+    default_voice,
+    joined,
+)
+from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
+from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
+from stretto.models.gpt_sovits.vocoder import SovitsPrompt, SovitsVocoder
+from stretto.models.layers.vits import Vits
+from stretto.models.request import Request, Sampling
+from stretto.models.text.frontend import Run
+from stretto.models.voice import Voice
+from stretto.models.weights import weight_bytes
+
+DEFAULTS = Sampling(
+    temperature=1.0,
+    top_k=15,
+    top_p=1.0,
+    repetition_penalty=1.35,
+    noise_scale=0.5,
+    min_new_tokens=11,
+    max_new_tokens=1500,
+)
+# A CPU is barely faster than real time, so chunks grow no faster than a listener's slack can.
+CHUNK_TOKENS = (36, 8, 12, 16, 24, 32, 40)  # at normal speed
+# The guard's bound, in tokens: speech takes about two for a phone.
+TOKENS_TO_SPARE, MOST_TOKENS_PER_PHONE = 150, 6
+PAUSE_SECONDS = 0.3
+MOST_PHONES = 600  # about as many as the longest run of tokens can speak
+
+
+class GptSovits(Model):
+    def __init__(
+        self,
+        t2s: T2S,
+        encoder: PriorEncoder,
+        vits: Vits,
+        conditioner: Conditioner,
+        sample_rate: int,
+        files: tuple[Path, ...] = (),
+        revision: str | None = None,
+    ) -> None:
+        self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
+        text = MOST_PHONES * encoder.text_pre.out_features
+        prior = FRAMES_PER_TOKEN * DEFAULTS.max_new_tokens * encoder.proj.out_features
+        self.spec = Spec(
+            sample_rate=sample_rate,
+            cache=t2s.cache_shape,
+            sampling=DEFAULTS,
+            weight_bytes=weight_bytes(t2s, encoder, vits, conditioner.timbre),
+            shared_bytes=conditioner.shared_bytes,
+            slot_bytes=(vits.tail_size + text + prior) * t2s.waves.element_size(),
+            device=t2s.waves.device,
+            dtype=t2s.waves.dtype,
+            clones=True,
+            languages=conditioner.front_end.modes,
+            files=files,
+            revision=revision,
+        )
+
+    def check_voice(self, voice: Voice) -> None:
+        self.conditioner.check(voice)
+
+    def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:
+        return self.conditioner.front_end.phonemes(text, language)
+
+    def prompts(self, request: Request) -> Iterator[SovitsPrompt]:
+        conditioner, language = self.conditioner, request.language
+        front_end = conditioner.front_end
+        front_end.check(request.text, language)
+        voice = request.voice or default_voice()
+        reference = conditioner.reference(voice)
+        for text, first, last in request.segments(front_end):
+            runs = front_end.read(
+                text, language, normalize=request.normalize, closed=request.normalize
+            )
+            cuts = _cuts(runs)
+            if len(cuts) > 2 and not request.split:
+                raise InputError.unsplit(cuts[-1], MOST_PHONES)
+            phones = conditioner.phones(runs)
+            for start, stop in pairwise(cuts):
+                prompt = self.prompt(phones.part(start, stop), reference, request)
+                yield replace(prompt, text_span=(first, last))
+
+    def prompt(self, phones: Phones, reference: Reference, request: Request) -> SovitsPrompt:
+        ids, bert = joined([reference.phones, phones])
+        rate, speed = self.spec.sample_rate, request.speed
+        # Below normal speed the tokens that the prior holds back make up more of the look-ahead.
+        sizes = tuple(math.ceil(size * max(speed, 0.4)) for size in CHUNK_TOKENS)
+        return SovitsPrompt(
+            spans=(Span(len(ids) + len(reference.tokens), prefix=len(ids)),),
+            cadence=Cadence(FRAMES_PER_TOKEN * self.vits.hop / rate, sizes, speed),
+            most_tokens=TOKENS_TO_SPARE + MOST_TOKENS_PER_PHONE * len(phones.ids),
+            pause_samples=int(rate * (PAUSE_SECONDS if request.pause is None else request.pause)),
+            phones=ids,
+            bert=bert,
+            tokens=reference.tokens,
+            spoken=phones.ids,
+            timbre=reference.timbre.to(self.spec.dtype),
+            streamed=request.stream,
+        )
+
+    def decoder(self, rows: int) -> T2SDecoder:
+        return T2SDecoder(self.t2s, rows)
+
+    def vocoder(self, slots: int, graphs: Graphs) -> SovitsVocoder:
+        return SovitsVocoder(self.encoder, self.vits, slots, graphs)
+
+
+def _cuts(runs: list[Run]) -> list[int]:
+    """Where a segment's phones are cut, between words, if spelling out has made them too many."""
+    cuts, last = [0], 0
+    for end in accumulate(len(group) for run in runs for group in run.groups):
+        while end - cuts[-1] > MOST_PHONES:
+            cuts.append(last if last > cuts[-1] else cuts[-1] + MOST_PHONES)
+        last = end
+    return [*cuts, last] if last else cuts

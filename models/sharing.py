@@ -1,0 +1,61 @@
+"""Doing a thing once: networks that several models share, and features of recent voices."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+Value = TypeVar("Value")
+
+_loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def shared(load: Callable[..., Value], path: Path, *options: Hashable) -> Value:
+    """`load(path, *options)`, or the object in use that was loaded from the same bytes."""
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    stats = [(file, file.stat()) for file in files if file.is_file()]
+    key = (load, options, *(_digest(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats))
+    with _loading:
+        if (value := _loaded.get(key)) is None:
+            value = _loaded[key] = load(path, *options)
+        return value
+
+
+@lru_cache(256)
+def _digest(path: Path, size: int, modified: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+class Recent(Generic[Value]):
+    """The values of the keys used last. Callers that miss take turns, and never delay a hit."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._reading, self._making = threading.Lock(), threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        if (value := self._find(key)) is not None:
+            return value
+        with self._making:
+            if (value := self._find(key)) is None:
+                value = make()
+                with self._reading:
+                    self._values[key] = value
+                    if len(self._values) > self.size:
+                        self._values.popitem(last=False)
+        return value
+
+    def _find(self, key: Hashable) -> Value | None:
+        with self._reading:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)

@@ -1,0 +1,25 @@
+"""What a family is told when it is asked to load."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from stretto.models.text.lexicon import Lexicon
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Exactly one of `name`, `folder` and `files` says where the model is."""
+
+    name: str | None = None  # a known name or hub id
+    revision: str | None = None
+    folder: Path | None = None
+    files: tuple[Path, ...] = ()
+
+    device: torch.device
+    dtype: torch.dtype
+    lexicon: Lexicon | None = None
+    neighbours: tuple[Path, ...] = ()  # the server's other model folders, for parts in common
