@@ -85,7 +85,7 @@ class PhonemesBody(BaseModel):
     model: str | None = None
 
 
-def speech_routes(engine: Engine, store: VoiceStore) -> APIRouter:
+def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIRouter:
     router = APIRouter()
     audio: dict[str, object] = {encoder.media_type: {} for encoder in ENCODERS.values()}
 
