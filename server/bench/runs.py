@@ -17,6 +17,8 @@ from stretto.server.bench.results import Result, summarize
 from stretto.server.bench.search import next_streams
 from stretto.server.bench.target import Target
 
+__all__ = ["Load", "Target", "measure", "search", "warm_up"]
+
 # Is given the load, the seconds since it began and the answers so far.
 Progress = Callable[[Load, float, Sequence[Listener]], None]
 
