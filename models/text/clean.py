@@ -4,6 +4,14 @@ import html
 import re
 import unicodedata
 
+# The insides of character classes.
+HAN = "々〇\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+KANA = "〆ぁ-ゖゝ-ゟァ-ヺー-ヿㇰ-ㇿｦ-ﾝ"
+HANGUL = "\u1100-\u11ff\u3131-\u318e가-힣"
+CJK = HAN + KANA + HANGUL
+
+URL = r"(?:https?://|www\.)(?:[.,;:!?]*+[-A-Za-z0-9_/%#=&~+@])++"
+
 # Matched at the start of a line. Segmenting uses it too, to tell a new block from a wrapped line.
 BLOCK_START = r"[ \t]*+(?:[-*+•‣◦▪][ \t]|\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~)"
 
@@ -25,12 +33,22 @@ _FIRST_IDEOGRAPH_EMOJI = "\U0001f200"
 _SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
 _ENTITY = re.compile(r"&#?\w{1,8};")
 
+# A face such as (•ㅂ•)و or ¯\_(ツ)_/¯ is a picture, though it borrows letters.
+_FACE = re.compile(
+    r"[ヽ٩ლ\\]?(?:¯\\?_)?[(（]([^()（）\n]{1,14})[)）](?:_/¯|[ノﾉو۶ლ](?![ァ-ヺー]))?"
+)
+_BARE_FACE = re.compile(rf"(?<!\w)([^\W\0-\u03ff{HAN}])_\1(?!\w)")  # ಠ_ಠ
+_EYE = re.compile("[•・･´`｀^＾°≧≦◕￣¯ಠ╹＞＜]")
+_WORDS = re.compile(rf"[^\W_]{{2}}|[0-9{HAN}]")
+_COMMA_BETWEEN_NUMBERS = re.compile("(?<=[0-9])，(?=[0-9])")  # never a thousands separator
+_SHORT_CJK_LINE = re.compile(rf".{{0,19}}[{CJK}]")  # too short to have been wrapped
+
 _BLOCK_START = re.compile(BLOCK_START)
 _QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d) *+)*+")
 _SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: ]*+")
 _LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪] ++(?:\[[ xX]\] )?)")
 _LIST_NUMBER = re.compile(r"\A(\d{1,3})[.)] (?=\S)")
-_LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
+LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
 _TAG = re.compile(
     r"</?(?:a|b|i|u|p|br|hr|em|strong|code|pre|span|div|li|ul|ol|sub|sup|h[1-6])"
     r"(?: ++[\w-]++=\"[^\"<>]*+\")*+ ?/?>"
@@ -42,6 +60,9 @@ _EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])"
 def clean(text: str) -> str:
     """Plain text, with one line for each paragraph, heading, list item or table row."""
     blocks: list[list[str]] = [[]]
+    if not text.isascii():
+        text = _BARE_FACE.sub(" ", _FACE.sub(_without_face, text))
+        text = _COMMA_BETWEEN_NUMBERS.sub("、", text)
     for line in plain_characters(text).split("\n"):
         line = line.strip()
         line = _QUOTE_MARKS.sub("", line, count=1)
@@ -51,18 +72,28 @@ def clean(text: str) -> str:
         if _BLOCK_START.match(line):
             blocks.append([])
         blocks[-1].append(_LIST_NUMBER.sub(r"\1, ", _LINE_MARK.sub("", line)))
-        if line.startswith(("#", "|")):
+        if line.startswith(("#", "|")) or _SHORT_CJK_LINE.fullmatch(line):
             blocks.append([])
     return "\n".join(filter(None, (_plain_block(" ".join(lines)) for lines in blocks)))
 
 
 def has_speech(text: str) -> bool:
     """Whether any letter or digit is left after cleaning."""
-    return any(map(str.isalnum, clean(text)))
+    return is_speech(clean(text))
+
+
+def is_speech(cleaned: str) -> bool:
+    """Modifier letters, such as ʰ and ー, say nothing on their own."""
+    return any(char.isalnum() and unicodedata.category(char) != "Lm" for char in cleaned)
+
+
+def _without_face(match: re.Match[str]) -> str:
+    has_eyes = len(_EYE.findall(match[0])) >= 2
+    return " " if has_eyes and not _WORDS.search(match[1]) else match[0]
 
 
 def _plain_block(block: str) -> str:
-    block = _TAG.sub(" ", _LINK.sub(r"\1", block))
+    block = _TAG.sub(" ", LINK.sub(r"\1", block))
     block = _EMPHASIS.sub(lambda match: match["product"] or "", block)
     return " ".join(block.split())
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import chain
 
-from stretto.models.text.tables import DATA
+from stretto.models.text.tables import data_lines
 
 
 class _Readings(Mapping[str, tuple[str, ...]]):
@@ -27,8 +28,11 @@ class _Readings(Mapping[str, tuple[str, ...]]):
 
 @cache
 def dictionary() -> Mapping[str, tuple[str, ...]]:
-    """Each lower-case word's first reading, in ARPAbet with stress digits."""
-    with (DATA / "cmudict.dict").open(encoding="utf-8") as file:
-        entries = (line.partition(" ") for line in file)
-        # Later readings are listed as "word(2)".
-        return _Readings({word: phones for word, _, phones in entries if not word.endswith(")")})
+    """Each lower-case word's first reading, in ARPAbet with stress digits.
+
+    Where the editions differ, 0.7b wins: GPT-SoVITS was trained on its readings.
+    """
+    lines = chain(data_lines("cmudict.dict"), data_lines("cmudict-0.7b.dict"))
+    entries = (line.partition(" ") for line in lines)
+    # Later readings are listed as "word(2)".
+    return _Readings({word: phones for word, _, phones in entries if not word.endswith(")")})

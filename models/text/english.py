@@ -6,8 +6,7 @@ Everything here is safe to call from several threads, and takes time linear in t
 import re
 from collections.abc import Iterator
 
-from stretto.models.errors import InputError
-from stretto.models.text.clean import clean, plain_characters
+from stretto.models.text.clean import plain_characters
 from stretto.models.text.dictionary import dictionary
 from stretto.models.text.en import abbreviations, capitals, dates, numbers, quantities, signs
 from stretto.models.text.en.alphabet import to_ascii
@@ -28,7 +27,7 @@ _STAGES = (
 )
 _NUMERIC_STAGES = (dates.RULES, quantities.RULES)
 
-_WORD = r"'?[A-Za-z]++(?:['-][A-Za-z]++)*+'?"
+_WORD = r"[A-Z](?:\.[A-Z](?![A-Za-z]))++|'?[A-Za-z]++(?:['-][A-Za-z]++)*+'?"
 _WORD_OR_PAUSE = re.compile(rf"{_WORD}|[!,.?…]")
 _TOKEN = re.compile(rf"{_WORD}|[-!,.?…\d]")
 _DIGIT = re.compile(r"\d")
@@ -41,20 +40,14 @@ def warm() -> None:
     guess("warm")
 
 
-def check(text: str) -> None:
-    """Raise `InputError` if the text has nothing to say, or letters that English cannot read."""
-    if not text.strip():
-        raise InputError("The text is empty.", param="input")
-    if not any(map(str.isalnum, to_ascii(clean(text)))):
-        raise InputError("The text has nothing to speak: no words or numbers.", param="input")
-
-
 def normalize(text: str) -> str:
     """The words to be said, and marks for the pauses. A lone capital is a letter's name.
 
+    Markdown is for `clean` to remove first.
+
     Raises `InputError` for letters of another script, rather than leave their words out.
     """
-    text = to_ascii(clean(text))
+    text = to_ascii(plain_characters(text))
     has_digits = _DIGIT.search(text) is not None
     for stage in _STAGES:
         if has_digits or stage not in _NUMERIC_STAGES:
@@ -63,10 +56,11 @@ def normalize(text: str) -> str:
     return "".join(token if token in MARKS else " " + token for token in tokens).lstrip()
 
 
-def pronounce(normalized: str) -> list[Phones]:
+def pronounce(normalized: str, *, dots: bool = False) -> list[Phones]:
     """One tuple of phones for each word or mark, in order.
 
-    Text that was not normalised is read as it stands, with its digits one by one.
+    Text that was not normalised is read as it stands, with its digits one by one. With `dots`,
+    initials such as U.S keep a "." after each letter, as in GPT-SoVITS's training data.
     """
     tokens = list(_tokens(to_ascii(plain_characters(normalized))))
     words = [token.lower() for token in tokens]
@@ -76,9 +70,19 @@ def pronounce(normalized: str) -> list[Phones]:
             readings.append((token,))
         elif token == "A":
             readings.append(spell(word))
+        elif "." in token:
+            ends_clause = index + 1 == len(tokens) or tokens[index + 1] in MARKS
+            readings.append(_initials(word, dots, ends_clause))
         else:
             readings.append(homograph_phones(words, index) or word_phones(word))
     return readings
+
+
+def _initials(word: str, dots: bool, ends_clause: bool) -> Phones:
+    if not dots:
+        return spell(word.replace(".", ""))
+    phones = tuple(phone for letter in word.split(".") for phone in (*spell(letter), "."))
+    return phones[:-1] if ends_clause else phones
 
 
 def _words_and_pauses(text: str) -> list[str]:

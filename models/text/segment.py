@@ -1,102 +1,121 @@
-"""Cuts text into segments of about a sentence, the unit that the engine batches."""
+"""Cuts text into segments of about a sentence, the unit that the engine batches.
+
+A size counts a CJK character as three, since it takes about as long to say as three letters.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from stretto.models.text.clean import BLOCK_START, has_speech
-from stretto.models.text.en.abbreviations import dot_ends_sentence
+from stretto.models.text import boundaries
+from stretto.models.text.clean import CJK, has_speech
 
-_CLOSERS = r"[\"'”’»)\]*_」』）]*+"
-# A Latin mark counts only before a space, which keeps decimals, versions, times and URLs whole.
-_BOUNDARY = re.compile(
-    rf"(?<![.!?…])(?P<marks>[.!?…]++)(?P<closers>{_CLOSERS})(?=\s)"
-    rf"|[。！？]++{_CLOSERS}"
-    r"|(?P<newline>\r\n?|[\n\u2029])"
-)
-_CLAUSE_END = re.compile(rf"[,;:]{_CLOSERS}(?=\s)|[，、；：—]|\s[-–]+(?=\s)|\s(?=\()")
-_SPACE = re.compile(r"\s")
+LIMIT = 200
+_CJK_SIZE = 3
+_SHORT_OPENING = 60  # a first sentence up to this size stays whole
+_SHORTEST_CLAUSE = 10
+_LONGEST_WAIT = 100  # for the first piece of a text that is still being written
+
+_CJK = re.compile(f"[{CJK}]")
 _NOT_SPACE = re.compile(r"\S")
-_NEW_BLOCK = re.compile(rf"{BLOCK_START}|[ \t]*+[\r\n]")
-_ONE_LINE_BLOCK = re.compile(r"\#{1,6}[ \t]|\|")
-_LIST_NUMBER = re.compile(r"\d{1,3}\.")
-_LOWER_CASE_NEXT = re.compile(r"\s{1,8}[a-z]")
-# Spaces inside one expression: "$5 million", "9:45 pm", "March 3, 2021", "Dr. Reyes".
-_BOUND_BEFORE = re.compile(r"[\d.$£€]")
-_BOUND_AFTER = re.compile(r"\d")
-_DAY_AND_YEAR = re.compile(r"(?<=\d,)\s\d{4}\b")
+# What could come next, and would undo a cut: more of a word or number, a word, a link's address.
+_CONTINUATIONS = ("x", " x", "The ", "1", "21", "021", "2021", " 2021", " 5. ", "](x)", "(x)", "x)")
+
+Span = tuple[int, int]
 
 
-def split(text: str, limit: int = 200) -> Iterator[str]:
-    """Slices of the text, in order, each with something to say and at most `limit` characters.
+class Segment(NamedTuple):
+    """What to read, and where it stands in the caller's text."""
 
-    A piece with nothing to say joins a neighbour, or is left out if neither has room.
-    """
+    text: str
+    start: int
+    end: int
+
+
+def split(text: str, limit: int = LIMIT) -> Iterator[Segment]:
+    """Slices of the text, in order, each with something to say. The first is kept short."""
     if limit < 1:
         raise ValueError(f"The limit must be at least 1, not {limit}.")
+    segments = spoken(text, _sentences(text, limit), limit)
+    for first in segments:
+        cut = _opening_end(text, first.start, first.end)
+        if cut and size(first.text) > _SHORT_OPENING and _is_clause(text[cut : first.end]):
+            yield from (_trimmed(text, first.start, cut), _trimmed(text, cut, first.end))
+        else:
+            yield first
+        yield from segments
+
+
+def complete(text: str, first: bool) -> int:
+    """How many characters of a text that is still being written can be spoken now.
+
+    That is the first clause if nothing has been spoken yet, and otherwise every whole sentence.
+    A cut counts only if it would be made whatever comes next.
+    """
+    limit = _LONGEST_WAIT if first else LIMIT
+
+    def cuts(longer: str) -> set[int]:
+        spans = list(_sentences(longer, limit))
+        openings = (_opening_end(longer, *span) for span in spans if first)
+        return {*(end for _, end in spans), *filter(None, openings)}
+
+    certain = set.intersection(*(cuts(text + more) for more in _CONTINUATIONS))
+    ends = sorted((end for end in certain if end <= len(text)), reverse=not first)
+    return next((end for end in ends if has_speech(text[:end])), 0)
+
+
+def spoken(text: str, spans: Iterable[Span], limit: int) -> Iterator[Segment]:
+    """A span with nothing to say joins a neighbour, or is left out if neither has room."""
     held_start = held_end = 0
     held_speaks = False
-    for start, end in _pieces(text, limit):
+    for start, end in spans:
         speaks = has_speech(text[start:end])
-        if held_end and not (held_speaks and speaks) and end - held_start <= limit:
+        if held_end and not (held_speaks and speaks) and end <= reach(text, held_start, limit):
             held_end, held_speaks = end, held_speaks or speaks
             continue
         if held_speaks:
-            yield text[held_start:held_end].rstrip()
+            yield _trimmed(text, held_start, held_end)
         held_start, held_end, held_speaks = start, end, speaks
     if held_speaks:
-        yield text[held_start:held_end].rstrip()
+        yield _trimmed(text, held_start, held_end)
 
 
-def _pieces(text: str, limit: int) -> Iterator[tuple[int, int]]:
+def size(text: str) -> int:
+    return len(text) + (0 if text.isascii() else (_CJK_SIZE - 1) * len(_CJK.findall(text)))
+
+
+def reach(text: str, start: int, limit: int) -> int:
+    """The furthest end of a slice from `start` whose size is within the limit."""
+    stop = start + limit
+    for wide in _CJK.finditer(text, start, stop):
+        if wide.end() > stop:
+            break
+        stop = max(stop - (_CJK_SIZE - 1), wide.start())
+    return max(stop, start + 1)
+
+
+def _sentences(text: str, limit: int) -> Iterator[Span]:
     end = 0
     while first := _NOT_SPACE.search(text, end):
         start = first.start()
-        stop = start + limit
-        end = _sentence_end(text, start, stop) or (
-            len(text) if stop >= len(text) else _forced_end(text, start, stop)
+        stop = reach(text, start, limit)
+        end = boundaries.sentence_end(text, start, stop) or (
+            len(text) if stop >= len(text) else boundaries.forced_end(text, start, stop)
         )
         yield start, end
 
 
-def _sentence_end(text: str, start: int, stop: int) -> int | None:
-    """Where the sentence at `start` ends, if that is by `stop`."""
-    for match in _BOUNDARY.finditer(text, start, stop + 1):
-        if match["newline"]:
-            if _NEW_BLOCK.match(text, match.end()) or _ONE_LINE_BLOCK.match(text, start):
-                return match.start()
-        elif match.end() <= stop and _ends_sentence(text, start, match):
-            return match.end()
-    return None
+def _opening_end(text: str, start: int, stop: int) -> int | None:
+    ends = boundaries.clause_ends(text, start, stop)
+    return next((end for end in ends if _is_clause(text[start:end])), None)
 
 
-def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
-    marks = match["marks"]
-    if not marks:
-        return True
-    trails_off = marks.endswith(("..", "…"))
-    if (trails_off or match["closers"]) and _LOWER_CASE_NEXT.match(text, match.end()):
-        return False  # as in: "Why?" she asked.
-    if marks != ".":
-        return True
-    if _LIST_NUMBER.fullmatch(text, start, match.end()):
-        return False
-    return dot_ends_sentence(text, match.start())
+def _is_clause(text: str) -> bool:
+    return size(text.strip()) >= _SHORTEST_CLAUSE and has_speech(text)
 
 
-def _forced_end(text: str, start: int, stop: int) -> int:
-    """The best place to cut a sentence that runs past `stop`."""
-    earliest = start + (stop - start) // 4  # a scrap of a clause sounds worse than a cut elsewhere
-    clauses = [
-        match.end()
-        for match in _CLAUSE_END.finditer(text, earliest, stop + 1)
-        if match.end() <= stop and not _DAY_AND_YEAR.match(text, match.end())
-    ]
-    if clauses:
-        return clauses[-1]
-    spaces = [match.start() for match in _SPACE.finditer(text, start, stop + 1)]
-    free = (space for space in reversed(spaces) if space >= earliest and _is_free(text, space))
-    return next(free, spaces[-1] if spaces else stop)
-
-
-def _is_free(text: str, space: int) -> bool:
-    return not (_BOUND_BEFORE.match(text, space - 1) or _BOUND_AFTER.match(text, space + 1))
+def _trimmed(text: str, start: int, end: int) -> Segment:
+    piece = text[start:end].lstrip()
+    start = end - len(piece)
+    piece = piece.rstrip()
+    return Segment(piece, start, start + len(piece))

@@ -18,20 +18,28 @@ ARPABET = frozenset(
     | word_set("B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH")
 )
 
-_MANDARIN = word_set("b p m f d t n l g k h j q x zh ch sh r z c s y w AA EE OO") | _numbered(
+MANDARIN = word_set("b p m f d t n l g k h j q x zh ch sh r z c s y w AA EE OO") | _numbered(
     "a ai an ang ao e ei en eng er E En o ong ou i i0 ir ia ian iang iao ie in ing iong iu "
     "u ua uai uan uang ui un uo v van ve vn",
     "12345",
 )
 
-_JAPANESE = {*"aiueoIUNkgsztdnhfbpmyrwvj", "cl", "sh", "ch", "ts", *(c + "y" for c in "kgdnhbpmr")}
+_JAPANESE_SOUNDS = {
+    *"aiueoIUNkgsztdnhfbpmyrwvj",
+    "cl",
+    "sh",
+    "ch",
+    "ts",
+    *(c + "y" for c in "kgdnhbpmr"),
+}
 _PITCH_MARKS = ("[", "]")
+JAPANESE = {*_JAPANESE_SOUNDS, *_PITCH_MARKS}
 
-_KOREAN = set("ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎㅏㅐㅓㅔㅗㅜㅡㅣ停空")
+KOREAN = set("ㄱㄲㄴㄷㄸㄹㅁㅂㅃㅅㅆㅇㅈㅉㅊㅋㅌㅍㅎㅏㅐㅓㅔㅗㅜㅡㅣ停空")
 
 # A Cantonese syllable is cut after its first sound, even a vowel; the rest carries the tone.
 _ONSETS = "b p m f d t n l g k ng h gw kw w z c s j a aa ai ak au e o oi ok on ou uk"
-_CANTONESE = {"Y" + onset for onset in _ONSETS.split()} | _numbered(
+CANTONESE = {"Y" + onset for onset in _ONSETS.split()} | _numbered(
     "a aa aai aak aam aan aang aap aat aau ai ak am an ang ap at au e ei ek eng eoi eon eot "
     "i ik im in ing ip it iu o oe oek oeng oi ok on ong ot ou u ui uk un ung ut yu yun yut "
     "g k m n p t",
@@ -41,8 +49,8 @@ _CANTONESE = {"Y" + onset for onset in _ONSETS.split()} | _numbered(
 
 _OTHERS = {"_", "SP", "SP2", "SP3", "ER", "IH", UNKNOWN}
 
-SYMBOLS_V1 = tuple(sorted({*MARKS, *_OTHERS, *ARPABET, *_MANDARIN, *_JAPANESE}))
-SYMBOLS_V2 = (*SYMBOLS_V1, *_PITCH_MARKS, *sorted(_KOREAN), *sorted(_CANTONESE))
+SYMBOLS_V1 = tuple(sorted({*MARKS, *_OTHERS, *ARPABET, *MANDARIN, *_JAPANESE_SOUNDS}))
+SYMBOLS_V2 = (*SYMBOLS_V1, *_PITCH_MARKS, *sorted(KOREAN), *sorted(CANTONESE))
 
 
 @cache

@@ -170,4 +170,7 @@ def _roman_numeral(match: Match) -> str | None:
     r"(?<![\w.'])(?:(?:[A-Za-z]\.)++(?<=\.[A-Za-z]\.)|[A-Z](?:\.[A-Z])++\b|[A-HJ-Z]\.(?= [A-Z]))"
 )
 def _initials(match: Match) -> str:
-    return " ".join(match[0].replace(".", "").upper()) + full_stop(match)
+    letters = match[0].upper().rstrip(".")
+    if match.string.startswith("'s", match.end()):
+        return letters.replace(".", " ")
+    return letters + full_stop(match)

@@ -35,7 +35,7 @@ def resolve(tokens: list[str]) -> list[str]:
 def _resolve(previous: str, token: str, following: str) -> str:
     if token == "A":
         return "a" if _is_article(previous, following) else token
-    if len(token) == 1 or token[1:].islower():
+    if len(token) == 1 or token[1:].islower() or "." in token:
         return token
     shouted = token.isupper() and (_is_shouted(previous) or _is_shouted(following))
     if "-" in token:

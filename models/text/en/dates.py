@@ -67,7 +67,7 @@ RULES.replace(r"(?<=\d)[-–](?=\d\d?(?::\d\d)? ?[AaPp]\.?[Mm]\b)", "to")
 @RULES.on(rf"{_START}(?P<hour>[01]?\d|2[0-3])(?:[:.](?P<minute>[0-5]\d))? ?{_MERIDIEM}")
 def _twelve_hour_time(match: Match) -> str:
     clock = _clock(int(match["hour"]), int(match["minute"] or 0))
-    return f"{clock} {match['half'].upper()} M{full_stop(match) if match['dot'] else ''}"
+    return f"{clock} {match['half'].upper()}" + (f".M{full_stop(match)}" if match["dot"] else " M")
 
 
 @RULES.on(rf"{_START}(\d\d?):([0-5]\d):([0-5]\d)(?:(?=Z\b)|{_END})")
@@ -84,7 +84,7 @@ def _time(match: Match) -> str:
     hour, minute = int(match[1]), int(match[2])
     if 1 <= hour <= 12:  # which half of the day is not known
         return _clock(hour, minute) + ("" if minute else " o'clock")
-    return f"{_clock(hour, minute)} {'P' if hour else 'A'} M"
+    return f"{_clock(hour, minute)} {'P' if hour else 'A'}.M"
 
 
 def _clock(hour: int, minute: int) -> str:
