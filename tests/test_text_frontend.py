@@ -89,6 +89,14 @@ def test_korean_is_not_closed_in_the_middle_of_a_sentence():
     assert phones("새meeting", "ko") == "ㅅ ㅐ M IY1 T IH0 NG"
 
 
+@pytest.mark.parametrize(
+    ("text", "mode", "same"),
+    [("人々", "zh", "人人"), ("a々好的", "yue", "a好的"), ("有٣个", "zh", "有3个")],
+)
+def test_repeat_marks_and_foreign_digits(text, mode, same):
+    assert phones(text, mode) == phones(same, mode)
+
+
 def test_only_gpt_sovits_gets_the_dots_of_initials():
     assert phones("the U.S. army").count(".") == 2
     assert "." not in FrontEnd(english_only=True).phonemes("the U.S. army", "en")[1]
@@ -102,10 +110,10 @@ def test_english_that_is_not_normalised_is_read_as_it_stands():
     ("options", "text", "mode", "message", "param"),
     [
         ({}, "Hello", "fr", "cannot speak 'fr'", "language"),
-        ({}, "ーー ʰ", "auto", "nothing to speak", "input"),
+        ({}, "ーー ヶ", "auto", "nothing to speak", "input"),
         ({}, "你好。Привет", "auto", "Cyrillic", "input"),
         ({}, "The sign said 出口.", "en", "Chinese letters", "input"),
-        ({}, "你好。\U0002a6d9", "zh", "no Mandarin reading", "input"),
+        ({}, "你好。\U00020002", "zh", "no Mandarin reading", "input"),
         ({"v1": True}, "안녕", "auto", "cannot speak Korean", "input"),
         ({"v1": True}, "你好", "yue", "cannot speak 'yue'", "language"),
         ({"english_only": True}, "はい", "auto", "cannot speak Japanese", "input"),

@@ -83,8 +83,9 @@ def has_speech(text: str) -> bool:
 
 
 def is_speech(cleaned: str) -> bool:
-    """Modifier letters, such as ʰ and ー, say nothing on their own."""
-    return any(char.isalnum() and unicodedata.category(char) != "Lm" for char in cleaned)
+    """Modifier letters, such as ʰ and ー, and the counter ヶ say nothing on their own."""
+    letters = (char for char in cleaned if char.isalnum() and char not in "ヵヶゕゖ")
+    return any(unicodedata.category(char) != "Lm" for char in letters)
 
 
 def _without_face(match: re.Match[str]) -> str:
@@ -114,6 +115,8 @@ def _plain_character(char: str) -> str:
         return ""
     if category[0] in "CZ":
         return " "
+    if category == "Nd":
+        return str(unicodedata.digit(char))
     plain = unicodedata.normalize("NFKC", char)
     if category in ("So", "Sk") and char != "^" and char != "`":
         is_picture = plain == char or char >= _FIRST_IDEOGRAPH_EMOJI

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stretto.models.errors import InputError
-from stretto.models.text import english
+from stretto.models.text import english, segment
 from stretto.models.text.clean import HAN
 from stretto.models.text.en.alphabet import to_ascii
 
@@ -22,7 +22,7 @@ SAMPLES = {
 }
 
 _RARE_LETTER = re.compile(r"[^\W_A-Za-z0-9]")
-_STRAY_REPEAT = re.compile(rf"(?:(?<![{HAN}])|(?<=[々〇]))々")  # with nothing to repeat
+_REPEATED = re.compile(f"((?![々〇])[{HAN}])?々+")  # only Japanese reads the repeat mark itself
 _PROBE = 50  # characters
 
 Phones = tuple[str, ...]
@@ -51,7 +51,7 @@ class Reader:
             return Run("en", text, tuple(english.pronounce(text, dots=self.dotted_initials)))
         module = importlib.import_module(_module_name(language))
         options = {"g2pw": self.g2pw} if language == "zh" else {}
-        text = module.normalize(text if language == "ja" else _STRAY_REPEAT.sub("", text))
+        text = module.normalize(text if language == "ja" else _REPEATED.sub(r"\1\1", text))
         return Run(language, text, tuple(module.phonemes(text, v1=self.v1, **options)))
 
 
@@ -68,13 +68,13 @@ def check_letters(language: str, text: str) -> None:
     letters = "".join(dict.fromkeys(c for c in _RARE_LETTER.findall(text) if c not in known))
     for start in range(0, len(letters), _PROBE):
         probe = letters[start : start + _PROBE]
-        if _can_read(language, probe):
-            known.update(probe)
-            continue
-        for letter in probe:
-            if not _can_read(language, letter):  # alone; it may yet be part of a word
-                index = text.index(letter)
-                _PLAIN.read(language, text[max(index - 10, 0) : index + 10])
+        is_readable = _can_read(language, "、".join(probe))
+        known.update(letter for letter in probe if is_readable or _can_read(language, letter))
+    # A letter with no reading of its own may still have one as part of a word.
+    if doubtful := set(letters) - known:
+        for sentence in segment.split(text):
+            if not doubtful.isdisjoint(sentence.text):
+                _PLAIN.read(language, sentence.text)
 
 
 _PLAIN = Reader(v1=False, g2pw=None, dotted_initials=False)

@@ -31,7 +31,8 @@ _ATTACHED = re.compile(r"[-/_]?\d")
 _DIGIT = re.compile(r"\d")
 _HAN = re.compile(f"[{HAN}]")
 _KANA = re.compile(f"[{KANA}]")
-_HANGUL = re.compile(f"[{HANGUL}]")
+_KANA_BESIDE = re.compile(f"[{KANA}][{HAN}]|[{HAN}][{KANA}]")
+_HANGUL_BESIDE = re.compile(rf"[{HANGUL}]\(?[{HAN}]|[{HAN}][{HANGUL}]")
 _NEWER_KANJI = frozenset(
     "剝頰塡噓摑繫搔蟬鷗醬麴瘦禱蠟顚吞啞焰軀〇"
 )  # in everyday use, but not in cp932
@@ -67,33 +68,34 @@ def divide(text: str, mode: str) -> list[Stretch]:
 
 def _words(text: str, mode: str) -> list[_Word]:
     words = [_Word(m.lastgroup, *m.span()) for m in _WORD.finditer(text) if m.lastgroup]
-    if not mode.startswith("auto"):
-        han = mode.removeprefix("all_")
+    detects = mode.startswith("auto")
+    if detects:
+        usual = "ja" if _is_japanese(text) else "yue" if mode == "auto_yue" else "zh"
     else:
-        han = _borrower_of_han(text) or ("yue" if mode == "auto_yue" else "zh")
+        usual = mode.removeprefix("all_")
     for index, word in enumerate(words):
         if word.language == "han":
-            is_japanese = mode.startswith("auto") and _is_kanji(text, word)
-            words[index] = word._replace(language="ja" if is_japanese else han)
+            borrower = _borrower(text, word) if detects else None
+            words[index] = word._replace(language=borrower or usual)
     return words
 
 
-def _borrower_of_han(text: str) -> str | None:
-    """Japanese or Korean, if the text shows that all its Han characters are one of these."""
+def _is_japanese(text: str) -> bool:
     characters = "".join(set(_HAN.findall(text)))
-    has_kana = _KANA.search(text)
-    if not has_kana and _HANGUL.search(text) and _fits(characters, "euc_kr"):
-        return "ko"
     if any(map(_is_only_chinese, characters)):
-        return None
+        return False
     # Japanese spelling, as in 東京大学, is neither all simplified nor all traditional.
     is_chinese = _fits(characters, "gb2312") or _fits(characters, "big5")
-    return "ja" if has_kana or (not is_chinese and _fits(characters, "shift_jis")) else None
+    return bool(_KANA.search(text)) or (not is_chinese and _fits(characters, "shift_jis"))
 
 
-def _is_kanji(text: str, word: _Word) -> bool:
-    touches_kana = _KANA.search(text, max(word.start - 1, 0), word.end + 1)
-    return bool(touches_kana) and not any(map(_is_only_chinese, text[word.start : word.end]))
+def _borrower(text: str, word: _Word) -> str | None:
+    """Japanese or Korean, if the word touches that script and that language has its characters."""
+    characters = text[word.start : word.end]
+    around = text[max(word.start - 2, 0) : word.end + 1]
+    if _KANA_BESIDE.search(around) and not any(map(_is_only_chinese, characters)):
+        return "ja"
+    return "ko" if _HANGUL_BESIDE.search(around) and _fits(characters, "euc_kr") else None
 
 
 @lru_cache(maxsize=1 << 14)

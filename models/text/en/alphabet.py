@@ -39,8 +39,7 @@ def _fold(char: str) -> str:
     if char.isascii() or not char.isalnum():
         return char
     if category[0] == "N":
-        value = unicodedata.numeric(char)
-        return f"{value:.0f}" if category == "Nd" else f" {value:g} "
+        return f" {unicodedata.numeric(char):g} "
 
     name = unicodedata.name(char, "UNKNOWN")
     if respelling := _RESPELLINGS.get(unicodedata.normalize("NFD", char)[0].lower()):
