@@ -180,8 +180,9 @@ def _joined(pieces: Iterable[Run]) -> list[Run]:
 
 def _left_open(run: Run) -> Run:
     """Korean closes a text that ends in a letter, which is wrong in the middle of a sentence."""
-    was_closed = run.language == "ko" and run.normalized[-1].isalpha()
-    return run._replace(groups=run.groups[:-1]) if was_closed else run
+    if run.language == "ko" and run.groups[-1] == (".",) and run.normalized[-1].isalpha():
+        return run._replace(groups=run.groups[:-1])
+    return run
 
 
 def _led(run: Run) -> Run:
