@@ -1,0 +1,60 @@
+// The server's HTTP routes. Every failure is an Error whose message is meant for the reader.
+
+/** The key stays in memory, so a reload forgets it. `onRefused` runs on each 401. */
+export const auth = { key: "", needed: false, onRefused() {} };
+
+/** Relative to the page, so that it works behind a path prefix. */
+export const address = (path) => new URL(path, location.origin + location.pathname);
+
+async function call(path, options = {}) {
+  const headers = { ...options.headers };
+  if (auth.key) {
+    // A header holds bytes, and the server compares them with the key's UTF-8.
+    headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(auth.key))}`;
+  }
+  const response = await fetch(address(path), { ...options, headers }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) {
+    auth.needed = true;
+    auth.onRefused();
+    throw new Error("Enter this server's API key at the top of the page.");
+  }
+  const body = await response.json().catch(() => null); // a proxy's error page is not JSON
+  throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+}
+
+export async function listModels() {
+  const { data } = await (await call("v1/models")).json();
+  return data.map((model) => model.id);
+}
+
+export async function listVoices() {
+  const { voices } = await (await call("v1/audio/voices")).json();
+  return voices.map((voice) => voice.name);
+}
+
+/** Returns the name as the server spells it. */
+export async function createVoice(form) {
+  const response = await call("v1/audio/voices", { method: "POST", body: form });
+  return (await response.json()).name;
+}
+
+/** Gives `onAudio` the speech's PCM bytes as they arrive. */
+export async function streamSpeech(request, signal, onAudio) {
+  const response = await call("v1/audio/speech", {
+    method: "POST",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify({ ...request, response_format: "pcm" }),
+    signal,
+  });
+  const reader = response.body.getReader();
+  for (;;) {
+    const { done, value } = await reader.read().catch(() => {
+      throw new Error("The stream broke off before the end. The server's log may say why.");
+    });
+    if (done) return;
+    onAudio(value);
+  }
+}
