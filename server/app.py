@@ -6,17 +6,26 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.middleware.cors import CORSMiddleware
 
-from stretto.engine import Engine
+from stretto.engine import Engine, InputError
 from stretto.server import api_v2
+from stretto.server.access import Access
+from stretto.server.admission import Admit, Door
 from stretto.server.errors import handle_errors
-from stretto.server.guards import LimitBody, RequireKey
+from stretto.server.guards import LimitBody
+from stretto.server.metrics import Metrics
+from stretto.server.observe import Observe
 from stretto.server.settings import Settings
 from stretto.server.speech import speech_routes
+from stretto.server.voices.fields import DEFAULT
 from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.routes import voice_routes
 from stretto.server.voices.store import VoiceStore
+
+EXPOSED_HEADERS = ("x-request-id", "x-sample-rate", "retry-after", "x-should-retry")
 
 
 def create_app(engine: Engine, settings: Settings) -> FastAPI:
@@ -27,13 +36,29 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         async with engine:
             yield
 
+    store, metrics, door = VoiceStore(settings.voices), Metrics(engine), Door()
+    _check_default_voice(engine, store, settings.default_voice)
     app = FastAPI(title="Stretto", lifespan=lifespan, redoc_url=None)
+    app.state.door = door
+
+    # From the innermost layer out.
     handle_errors(app, dict.fromkeys(api_v2.PATHS, api_v2.error_shape))
     app.add_middleware(LimitBody)
-    if settings.api_key:
-        app.add_middleware(RequireKey, key=settings.api_key.get_secret_value())
-    store = VoiceStore(settings.voices)
-    app.include_router(speech_routes(engine, store))
+    key = settings.api_key.get_secret_value() if settings.api_key else None
+    app.add_middleware(Access, key=key, origins=settings.cors_origin)
+    app.add_middleware(Admit, door=door)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origin,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=EXPOSED_HEADERS,
+        )
+    app.add_middleware(Observe, metrics=metrics)
+
+    app.include_router(speech_routes(engine, store, settings.default_voice))
     app.include_router(voice_routes(store, engine.check_voice))
     app.include_router(
         api_v2.routes(engine, store, ClipFolders(settings.voices, settings.clip_dir))
@@ -43,6 +68,21 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     async def health() -> JSONResponse:
         """200 while the engine is warm and running, with what it runs on."""
         report = engine.health()
+        if door.closed and report["status"] == "ok":
+            report["status"] = "stopping"
         return JSONResponse(report, 200 if report["status"] == "ok" else 503)
 
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        """Counts and timings, for Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
     return app
+
+
+def _check_default_voice(engine: Engine, store: VoiceStore, name: str | None) -> None:
+    try:
+        if name and name != DEFAULT:
+            engine.check_voice(store.get(name))
+    except InputError as error:
+        raise InputError(f"--default-voice: {error}", "default_voice") from None

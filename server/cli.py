@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-import socket
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from stretto.server import process
+from stretto.server.bench.command import bench
 from stretto.server.options import (
     Device,
     Dtype,
@@ -17,14 +18,12 @@ from stretto.server.options import (
     Model,
     NoGuard,
     Voices,
-    fail,
     log_at,
     reporting_errors,
     settings_from,
 )
 from stretto.server.say import say
 
-log = logging.getLogger(__name__)
 app = typer.Typer(
     help="A continuous-batching text-to-speech server.",
     add_completion=False,
@@ -49,6 +48,7 @@ def serve(
         int | None, Option(help="Segments decoded at once. Default: 32 on a CPU, 256 on a GPU.")
     ] = None,
     max_queue: Annotated[int | None, Option(help="Requests that may wait. Default: 256.")] = None,
+    max_connections: Annotated[int | None, Option(help="Open sockets. Default: 4096.")] = None,
     memory: Annotated[
         str | None,
         Option(metavar="SIZE", help="Budget, such as 6GiB. Default: 80% of the device's."),
@@ -61,35 +61,26 @@ def serve(
         list[Path] | None,
         Option(metavar="DIR", help="Another folder that ref_audio_path may name; repeatable."),
     ] = None,
+    default_voice: Annotated[
+        str | None, Option(metavar="NAME", help="The stored voice for requests that name none.")
+    ] = None,
     lexicon: Lexicon = None,
     api_key: Annotated[str | None, Option(metavar="KEY", help="Require this bearer key.")] = None,
+    cors_origin: Annotated[
+        list[str] | None,
+        Option(metavar="ORIGIN", help="Let this site's pages call the server; repeatable."),
+    ] = None,
+    grace: Annotated[
+        float | None, Option(metavar="SECONDS", help="For live streams at shutdown. Default: 25.")
+    ] = None,
     no_guard: NoGuard = None,
 ) -> None:
     """Serve speech over HTTP. Each option is also a variable: --max-batch is STRETTO_MAX_BATCH."""
-    import uvicorn
-
-    from stretto.server.app import create_app
-
-    log_at(logging.INFO)
-    settings = settings_from(**context.params)
-    listener = _bind(settings.host, settings.port)  # first, so that a taken port fails at once
-    with reporting_errors():
-        engine = settings.engine()
-    web = create_app(engine, settings)
-
-    class Server(uvicorn.Server):
-        async def main_loop(self) -> None:
-            address = f"[{settings.host}]" if ":" in settings.host else settings.host
-            log.info("Stretto is ready at http://%s:%d", address, listener.getsockname()[1])
-            await super().main_loop()
-
-    server = Server(uvicorn.Config(web, log_config=None, lifespan="on"))
-    server.run([listener])
-    if not server.started:
-        raise typer.Exit(1)
+    process.run(**context.params)
 
 
 app.command()(say)
+app.command()(bench)
 
 
 @app.command()
@@ -109,16 +100,3 @@ def check(model: Model = None, device: Device = None, dtype: Dtype = None) -> No
             typer.echo(f"{finding.subject:<24}{verdict:<8}{finding.detail}")
             passed &= finding.passed is not False
     raise typer.Exit(0 if passed else 1)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    """A socket that refuses connections until the server is warm and listens on it."""
-    # Asyncio turns Nagle's delay off only for sockets that name their protocol.
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        fail(f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port.")
-    return listener

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from collections.abc import Callable, Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.responses import Response
 
 from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
+from stretto.server.observe import route_path
 
-TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+RETRY_SOON = {"retry-after": "1"}
 
 
 def error_response(
@@ -23,7 +27,7 @@ def error_response(
     code: str | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    kind = TYPES.get(status, "invalid_request_error")
+    kind = TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     error = {"message": message, "type": kind, "param": param, "code": code}
     return json_response(status, {"error": error}, headers)
 
@@ -34,6 +38,9 @@ def json_response(status: int, body: object, headers: Mapping[str, str] | None =
 
 
 def openai_error(error: Exception) -> Response:
+    for cause in (error, error.__cause__):  # large bodies wait in temporary files
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return error_response(507, "The server's disk is full.", code="storage_failed")
     match error:
         case UnknownNameError():
             return error_response(404, str(error), error.param, f"{error.param}_not_found")
@@ -42,7 +49,7 @@ def openai_error(error: Exception) -> Response:
         case RequestValidationError():
             return error_response(400, *_first_problem(error))
         case OverloadedError():
-            return error_response(429, str(error), None, "queue_full", {"retry-after": "1"})
+            return error_response(429, str(error), None, "queue_full", RETRY_SOON)
         case HTTPException():
             return error_response(error.status_code, error.detail, headers=error.headers)
         case SynthesisError():
@@ -69,8 +76,15 @@ def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Respo
     """`shapes` has the paths whose clients expect another shape."""
 
     async def respond(request: Request, error: Exception) -> Response:
-        return shapes.get(request.url.path, openai_error)(error)
+        return shapes.get(route_path(request.scope), openai_error)(error)
+
+    async def respond_and_close(request: Request, error: Exception) -> Response:
+        response = await respond(request, error)
+        response.headers["connection"] = "close"  # as uvicorn will, having logged the error
+        return response
 
     known = (InputError, LoadError, OverloadedError, SynthesisError)
-    for kind in (*known, RequestValidationError, HTTPException, Exception):
+    for kind in (*known, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, respond)
+    # A handler for Exception would answer from outside all middleware, with no id and no CORS.
+    app.add_middleware(ServerErrorMiddleware, handler=respond_and_close)

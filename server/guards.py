@@ -1,34 +1,21 @@
-"""Checks that come before a request's body is read."""
+"""Limits on request bodies, applied while they are read."""
 
 from __future__ import annotations
 
-import secrets
+import asyncio
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stretto.server.errors import error_response
+from stretto.server.errors import RETRY_SOON, openai_error
 
 MAX_BODY_BYTES = 16 * 2**20
-TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB."
-OPEN_PATHS = ("/health", "/docs", "/openapi.json")
-
-
-class RequireKey:
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self.app, self.key = app, key.encode()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self.app
-        if scope["type"] != "lifespan" and scope["path"] not in OPEN_PATHS:
-            scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-            right = secrets.compare_digest(token.strip().encode("latin-1"), self.key)
-            if scheme.lower() != "bearer" or not right:
-                message = "Send this server's key as `Authorization: Bearer KEY`."
-                challenge = {"www-authenticate": "Bearer"}
-                app = error_response(401, message, None, "invalid_api_key", challenge)
-        await app(scope, receive, send)
+MAX_HELD_BYTES = 256 * 2**20  # for all bodies together
+SMALL_BODY_BYTES = 2**16  # never refused for the others' sake
+# Parsed, `[[],[],...` takes 25 times its size. This leaves room for a longest text of commas.
+MARKS, MAX_MARKS = (b",", b"[", b"{", b"&"), 120_000
+BODY_SECONDS, LEAST_BYTES_A_SECOND = 30.0, 2**14
 
 
 class LimitBody:
@@ -36,20 +23,48 @@ class LimitBody:
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
+        self._held = 0  # a body stays in memory until its response ends
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        if int(Headers(scope=scope).get("content-length", 0)) > MAX_BODY_BYTES:
-            return await error_response(413, TOO_LARGE)(scope, receive, send)
-        size = 0
+        headers = Headers(scope=scope)
+        declared = int(headers.get("content-length", 0))
+        try:
+            self._check(declared, self._held + declared)
+        except HTTPException as refusal:
+            return await openai_error(refusal)(scope, receive, send)
 
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_BODY_BYTES:
-                raise HTTPException(413, TOO_LARGE)
+        parsed = not headers.get("content-type", "").lower().startswith("multipart/")
+        began = asyncio.get_running_loop().time()
+        size, marks, more = 0, 0, bool(declared) or "transfer-encoding" in headers
+
+        async def limited() -> Message:
+            nonlocal size, marks, more
+            if not more:  # only a disconnect is left to wait for
+                return await receive()
+            try:
+                async with asyncio.timeout_at(began + BODY_SECONDS + size / LEAST_BYTES_A_SECOND):
+                    message = await receive()
+            except TimeoutError:
+                too_slow = "The body did not arrive in time."
+                raise HTTPException(408, too_slow, {"connection": "close"}) from None
+            data, more = message.get("body", b""), message.get("more_body", False)
+            size += len(data)
+            self._held += len(data)
+            self._check(size, self._held)
+            if parsed and (marks := marks + sum(map(data.count, MARKS))) > MAX_MARKS:
+                raise HTTPException(413, f"The body has more than {MAX_MARKS:,} values.")
             return message
 
-        return await self.app(scope, counted, send)
+        try:
+            return await self.app(scope, limited, send)
+        finally:
+            self._held -= size
+
+    def _check(self, size: int, total: int) -> None:
+        if size > MAX_BODY_BYTES:
+            limit = MAX_BODY_BYTES // 2**20
+            raise HTTPException(413, f"The body is larger than the limit of {limit} MiB.")
+        if size > SMALL_BODY_BYTES and total > MAX_HELD_BYTES:
+            raise HTTPException(503, "Too many large requests are under way.", RETRY_SOON)

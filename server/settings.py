@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import ByteSize, DirectoryPath, Field, SecretStr, field_validator
+from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stretto.engine import Engine
 from stretto.models.registry import DEFAULT_MODEL, files_in
 
+ORIGIN = re.compile(r"\*|[a-z][a-z\d+.-]*://[^/?#*@\s]+", re.ASCII)
+
 
 def default_voices() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "stretto/voices"
+
+
+def _at_home(path: object) -> object:
+    """No shell expands the `~` of a variable in a file, or of `--voices=~/voices`."""
+    return os.path.expanduser(path) if isinstance(path, str | Path) else path  # noqa: PTH111
+
+
+AT_HOME = BeforeValidator(_at_home)
 
 
 class Settings(BaseSettings):
@@ -27,11 +38,13 @@ class Settings(BaseSettings):
     dtype: str = "auto"
     max_batch: int | None = Field(None, ge=1)
     max_queue: int = Field(256, ge=0)
+    max_connections: int = Field(4096, ge=1)
+    grace: float = Field(25, ge=0, le=86_400)
     memory: ByteSize | None = Field(None, gt=0)
-    models_dir: Path | None = None
-    voices: Path = Field(default_factory=default_voices)
-    clip_dir: Annotated[list[DirectoryPath], NoDecode] = []
-    lexicon: Path | None = None
+    models_dir: Annotated[Path, AT_HOME] | None = None
+    voices: Annotated[Path, AT_HOME] = Field(default_factory=default_voices)
+    clip_dir: Annotated[list[Annotated[DirectoryPath, AT_HOME]], NoDecode] = []
+    lexicon: Annotated[Path, AT_HOME] | None = None
     default_voice: str | None = None
     cors_origin: Annotated[list[str], NoDecode] = []
     api_key: SecretStr | None = Field(None, min_length=1)
@@ -52,6 +65,20 @@ class Settings(BaseSettings):
         if not names or len(set(names)) < len(names):
             raise ValueError("each model needs a name of its own: write NAME=SPEC")
         return entries
+
+    @field_validator("cors_origin")
+    @classmethod
+    def _as_browsers_spell_them(cls, entries: list[str]) -> list[str]:
+        origins = [entry.strip().lower().removesuffix("/") for entry in entries]
+        if not all(map(ORIGIN.fullmatch, origins)):
+            raise ValueError("write a scheme and a host, such as http://localhost:3000, or *")
+        return [re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", each) for each in origins]
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _without_line_ending(cls, key: object) -> object:
+        """A key that came from a file has one, and no header could."""
+        return key.strip() if isinstance(key, str) else key
 
     def engine(self) -> Engine:
         return Engine(

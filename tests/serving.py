@@ -1,6 +1,7 @@
 """A real HTTP server on a loopback port, in a thread of the test process."""
 
 import io
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -9,9 +10,8 @@ from tempfile import TemporaryDirectory
 import av
 import httpx
 import numpy as np
-import uvicorn
 
-from stretto.server.app import create_app
+from stretto.server import serve
 from stretto.server.settings import Settings
 
 ROUTE = "/v1/audio/speech"
@@ -31,12 +31,12 @@ class Server:
 def serving(engine, **options):
     """`options` are settings. Voices go in a new folder unless one is given."""
     scratch = TemporaryDirectory()
-    app = create_app(engine, Settings(**{"voices": scratch.name} | options))
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None))
-    thread = threading.Thread(target=server.run, daemon=True)
+    server = serve.Server(engine, Settings(**{"voices": scratch.name, "grace": 1} | options))
+    listener = socket.create_server(("127.0.0.1", 0))
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     wait_until(lambda: server.started or not thread.is_alive())
-    running = Server(engine, server.servers[0].sockets[0].getsockname()[1])
+    running = Server(engine, listener.getsockname()[1])
     try:
         yield running
     finally:

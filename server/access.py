@@ -1,0 +1,100 @@
+"""Who may synthesise or change state: callers with the key, and no other site's web pages."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Collection
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stretto.server.errors import error_response
+from stretto.server.observe import PROBES, route_path
+
+# Anyone may GET these. Open WebUI sends no key for its listings.
+LISTINGS = ("/v1/models", "/v1/audio/models", "/v1/audio/voices", "/speakers")
+OPEN_PATHS = ("/", "/docs", "/openapi.json", *PROBES, *LISTINGS)
+OPEN_FOLDER = "/playground/"
+STATEFUL_GETS = ("/set_gpt_weights", "/set_sovits_weights")
+
+KEY_PROTOCOL = "openai-insecure-api-key."  # a browser cannot set a WebSocket's headers
+ORIGIN = re.compile(r"[^/]+//[^/]+")
+HOST = re.compile(r"(.*?)\.?(?::(\d+))?")
+# Addresses, and names that nobody can register.
+PRIVATE_NAME = re.compile(r"[\d.]+|\[.*\]|[^.]*|.*\.(localhost|local|internal)")
+
+NO_KEY = "Send this server's key as `Authorization: Bearer KEY`."
+OTHER_ORIGIN = (
+    "Web pages may use this server only if it is started with --cors-origin THEIR_ORIGIN."
+)
+
+
+class Access:
+    def __init__(self, app: ASGIApp, key: str | None, origins: Collection[str]) -> None:
+        self.app, self.key, self.origins = app, key, origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
+        await (refusal or self.app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        path, headers = route_path(scope), Headers(scope=scope)
+        if scope.get("method") in ("GET", "HEAD") and (
+            path in OPEN_PATHS or path.startswith(OPEN_FOLDER)
+        ):
+            return None
+        if self._is_foreign(scope, headers, stateful_get=path in STATEFUL_GETS):
+            return error_response(403, OTHER_ORIGIN, code="origin_not_allowed")
+        if self.key and not _has_key(scope, headers, self.key):
+            challenge = {"www-authenticate": "Bearer"}
+            return error_response(401, NO_KEY, None, "invalid_api_key", challenge)
+        return None
+
+    def _is_foreign(self, scope: Scope, headers: Headers, *, stateful_get: bool) -> bool:
+        """Whether another site's page may have sent this. Programs send none of these headers."""
+        referer = ORIGIN.match(headers.get("referer", ""))
+        browser = "Mozilla/" in headers.get("user-agent", "") and "accept-language" in headers
+        page = headers.get("origin") or (referer[0] if referer and browser else None)
+        if "*" in self.origins or page in self.origins:
+            return False
+        # Browsers say so themselves, but only to https and to loopback addresses.
+        if site := headers.get("sec-fetch-site"):
+            return site not in ("same-origin", "none")
+        host = headers.get("host", "").lower()
+        if not self.key and (page or browser or stateful_get) and _may_be_rebound(scope, host):
+            return True
+        if page is None:  # typed into the address bar, or an <img> that hides its page
+            return browser and stateful_get
+        forwarded = headers.get("x-forwarded-host", "").partition(",")[0].strip().lower()
+        return page.partition("://")[2] not in filter(None, (host, forwarded))
+
+
+def _may_be_rebound(scope: Scope, host: str) -> bool:
+    """A site that points its own name at 127.0.0.1 is same-origin, and can forge proxy headers.
+
+    Its port gives it away: it has to be ours, and a reverse proxy's is another.
+    """
+    address, our_port = scope.get("server") or ("", None)
+    parts = HOST.fullmatch(host)
+    assert parts
+    same_port = (parts[2] or "80") == str(our_port)
+    return same_port and is_loopback(address) and not PRIVATE_NAME.fullmatch(parts[1])
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ip_address(address.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False
+
+
+def _has_key(scope: Scope, headers: Headers, key: str) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    offers = [token.strip()] if scheme.lower() == "bearer" else []
+    for protocol in scope.get("subprotocols", ()):
+        if protocol.startswith(KEY_PROTOCOL):
+            offers.append(protocol.removeprefix(KEY_PROTOCOL))
+    return any(secrets.compare_digest(offer.encode("latin-1"), key.encode()) for offer in offers)

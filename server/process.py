@@ -1,0 +1,96 @@
+"""`stretto serve` as a process: its socket, its log, its signals and its exit status."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from stretto.server.options import fail, log_at, reporting_errors, settings_from
+
+if TYPE_CHECKING:
+    from stretto.server.serve import Server
+
+log = logging.getLogger(__name__)
+
+LAST_SECONDS = 5.0  # after the grace period, for a thread that will not stop
+
+
+def run(**flags: Any) -> NoReturn:
+    with _signals() as stopper:  # first, as even the imports take seconds
+        from stretto.server.access import is_loopback
+        from stretto.server.serve import Server
+
+        _set_up_logging()
+        settings = settings_from(**flags)
+        with _bind(settings.host, settings.port) as listener:  # so that a taken port fails at once
+            if not settings.api_key and not is_loopback(listener.getsockname()[0]):
+                log.warning(
+                    "Listening on %s with no --api-key: anyone who can reach this port can "
+                    "synthesise speech, and add or delete voices.",
+                    settings.host,
+                )
+            with reporting_errors():
+                server = Server(settings.engine(), settings)
+            stopper.server, stopper.grace = server, settings.grace
+            try:
+                server.run([listener])
+            except SystemExit:  # the warm-up failed, and uvicorn has logged why
+                _exit(1)
+            _exit(server.failed)
+
+
+class Stopper:
+    """The first signal starts the grace period, and a second one ends it."""
+
+    server: Server | None = None
+    grace = 0.0
+
+    def __call__(self, *_: object) -> None:
+        server = self.server
+        if not server or not server.started:  # still loading, so there is nothing to finish
+            _exit(0)
+        server.force_exit, server.should_exit = server.should_exit, True
+        seconds = LAST_SECONDS + (0 if server.force_exit else self.grace)
+        threading.Timer(seconds, lambda: _exit(server.failed)).start()
+
+
+@contextmanager
+def _signals() -> Iterator[Stopper]:
+    stopper = Stopper()
+    before = {number: signal.signal(number, stopper) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield stopper
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _exit(status: int) -> NoReturn:
+    """Python's own exit would wait for every thread, a hung one too. The log is unbuffered."""
+    os._exit(status)
+
+
+def _set_up_logging() -> None:
+    log_at(logging.INFO)
+    requests = logging.getLogger("stretto.requests")
+    requests.handlers, requests.propagate = [logging.StreamHandler()], False  # bare JSON
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """A socket that refuses connections until the server is warm and listens on it."""
+    # Asyncio turns Nagle's delay off only for sockets that name their protocol.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        fail(f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port.")
+    return listener
