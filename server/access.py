@@ -11,13 +11,13 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stretto.server import playground
 from stretto.server.errors import error_response
 from stretto.server.observe import PROBES, route_path
 
 # Anyone may GET these. Open WebUI sends no key for its listings.
 LISTINGS = ("/v1/models", "/v1/audio/models", "/v1/audio/voices", "/speakers")
-OPEN_PATHS = ("/", "/docs", "/openapi.json", *PROBES, *LISTINGS)
-OPEN_FOLDER = "/playground/"
+OPEN_PATHS = {"/docs", "/openapi.json", *playground.FILES, *PROBES, *LISTINGS}
 STATEFUL_GETS = ("/set_gpt_weights", "/set_sovits_weights")
 
 KEY_PROTOCOL = "openai-insecure-api-key."  # a browser cannot set a WebSocket's headers
@@ -42,9 +42,7 @@ class Access:
 
     def _refusal(self, scope: Scope) -> Response | None:
         path, headers = route_path(scope), Headers(scope=scope)
-        if scope.get("method") in ("GET", "HEAD") and (
-            path in OPEN_PATHS or path.startswith(OPEN_FOLDER)
-        ):
+        if scope.get("method") in ("GET", "HEAD") and path in OPEN_PATHS:
             return None
         if self._is_foreign(scope, headers, stateful_get=path in STATEFUL_GETS):
             return error_response(403, OTHER_ORIGIN, code="origin_not_allowed")

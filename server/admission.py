@@ -51,13 +51,18 @@ class Session:
     def __init__(self, door: Door, receive: Receive, send: Send) -> None:
         self._door, self._receive, self._send = door, receive, send
         self._responses = 0
+        self._refusing = False
 
     async def receive(self) -> Message:
         while True:
             message = await self._receive()
             event = _event(message) if self._door.closed else {}
-            if event.get("type") != "response.create":
+            creates = event.get("type") == "response.create"
+            # Text for the latest response must not reach the one before a refused one.
+            strays = self._refusing and "text" in event and not event.get("response_id")
+            if not (creates or strays):
                 return message
+            self._refusing = True
             error = {"type": "server_error", "code": "shutting_down", "message": STOPPING}
             cause = {"param": None, "event_id": event.get("event_id")}
             refusal = {"type": "error", "event_id": new_id(), "error": error | cause}

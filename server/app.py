@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.middleware.cors import CORSMiddleware
 
 from stretto.engine import Engine, InputError
-from stretto.server import api_v2
+from stretto.server import api_v2, playground
 from stretto.server.access import Access
 from stretto.server.admission import Admit, Door
 from stretto.server.errors import handle_errors
@@ -58,6 +58,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         )
     app.add_middleware(Observe, metrics=metrics)
 
+    app.include_router(playground.routes())
     app.include_router(speech_routes(engine, store, settings.default_voice))
     app.include_router(voice_routes(store, engine.check_voice))
     app.include_router(

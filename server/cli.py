@@ -11,6 +11,7 @@ from typer import Option
 
 from stretto.server import process
 from stretto.server.bench.command import bench
+from stretto.server.download import download
 from stretto.server.options import (
     Device,
     Dtype,
@@ -81,6 +82,7 @@ def serve(
 
 app.command()(say)
 app.command()(bench)
+app.command()(download)
 
 
 @app.command()

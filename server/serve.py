@@ -20,7 +20,7 @@ from stretto.server.settings import Settings
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 2**20  # of a WebSocket
+MAX_MESSAGE_BYTES = 4 * 2**20  # of a WebSocket: above Realtime's limit, which gets an error event
 PARTING_SECONDS = 1.0  # for errors and close frames to reach their clients
 
 
