@@ -1,6 +1,10 @@
-"""The warm front end: one English sentence, and how its time grows with the text's length."""
+"""The warm front end: one English sentence, and how its time grows with the text's length.
+
+Arguments name the languages to time; the default is English.
+"""
 
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -18,7 +22,7 @@ TEXTS = {
     "ko": "오늘 아침에는 비가 와서 버스를 탔습니다. 사과 3개와 책 20권을 샀어요. ",
     "yue": "今朝落大雨，我搭巴士返工。我買咗3個橙同12隻蛋。",
 }
-SHORT, LONG, ROUNDS = 5_000, 50_000, 3
+SHORT, LONG, ROUNDS = 5_000, 50_000, 7
 
 
 def milliseconds(front_end, text, mode):
@@ -30,20 +34,31 @@ def milliseconds(front_end, text, mode):
     return 1000 * (time.perf_counter() - began)
 
 
-def main():
+def growth(front_end, unit, mode):
+    """Median times of a short and a long text. Repeating the short one gives both equal noise."""
+    short, long = ((unit * (size // len(unit) + 1))[:size] for size in (SHORT, LONG))
+    rounds = [
+        (
+            statistics.mean(milliseconds(front_end, short, mode) for _ in range(LONG // SHORT)),
+            milliseconds(front_end, long, mode),
+        )
+        for _ in range(ROUNDS)
+    ]
+    return map(statistics.median, zip(*rounds, strict=True))
+
+
+def main(languages):
     front_end = FrontEnd()
-    front_end.warm(TEXTS)
+    front_end.warm(languages)
     sentence = statistics.median(milliseconds(front_end, SENTENCE, "auto") for _ in range(200))
-    print(f"{len(SENTENCE.split())}-word English sentence: {sentence:.2f} ms (median)")
-    print(f"Best of {ROUNDS}, in ms\nlanguage  punctuation {SHORT:>7,} {LONG:>7,}  ratio")
-    for language, marked in TEXTS.items():
-        bare = "".join(char for char in marked if char.isalnum() or char == " ")
-        for label, unit in (("with", marked), ("without", bare)):
-            texts = [(unit * (size // len(unit) + 1))[:size] for size in (SHORT, LONG)]
-            rounds = [[milliseconds(front_end, t, language) for t in texts] for _ in range(ROUNDS)]
-            short, long = map(min, zip(*rounds, strict=True))
+    print(f"Medians in ms\n{len(SENTENCE.split())}-word English sentence: {sentence:.2f}")
+    print(f"language  punctuation {SHORT:>7,} {LONG:>7,}  ratio")
+    for language in languages:
+        bare = "".join(char for char in TEXTS[language] if char.isalnum() or char == " ")
+        for label, unit in (("with", TEXTS[language]), ("without", bare)):
+            short, long = growth(front_end, unit, language)
             print(f"{language:9} {label:11} {short:7.0f} {long:7.0f} {long / short:6.1f}")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["en"])
