@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from stretto.kernels import backend
+from stretto.kernels import backend, native
 
 
 def decode_attention(
@@ -94,6 +94,33 @@ def _decode_twin(
     return attended.type_as(q) if narrow else attended
 
 
+def _decode_compiled(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cache_layer: Tensor,
+    rows: Tensor,
+    starts: Tensor,
+    column: Tensor,
+) -> Tensor:
+    batch, heads, dim = q.shape
+    packed = q.stride()[1:] == k.stride()[1:] == v.stride()[1:] == (dim, 1)
+    if (
+        not packed
+        or dim % native.PANEL
+        or cache_layer.dtype != q.dtype
+        or not cache_layer.is_contiguous()
+    ):
+        return _decode_twin(q, k, v, cache_layer, rows, starts, column)
+    out = q.new_empty(batch, heads, dim)
+    native.call(
+        "decode_attention", batch, heads, *cache_layer.shape[1:],
+        q, q.stride(0), k, k.stride(0), v, v.stride(0),
+        cache_layer, rows.contiguous(), starts.contiguous(), column, out,
+    )  # fmt: skip
+    return out
+
+
 def _prefill_twin(
     q: Tensor, k: Tensor, v: Tensor, cache_layer: Tensor, spans: Tensor, longest: int
 ) -> Tensor:
@@ -122,6 +149,7 @@ _decode_op = backend.define(
     "decode_attention(Tensor q, Tensor k, Tensor v, Tensor(a!) cache_layer,"
     " Tensor rows, Tensor starts, Tensor column) -> Tensor",
     twin=_decode_twin,
+    compiled=_decode_compiled,
     fake=_like_queries,
     triton_module="attention_triton",
 )

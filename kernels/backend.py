@@ -1,4 +1,4 @@
-"""Registers the ops with torch, and sends each call to its Triton kernel or to its twin."""
+"""Registers the ops with torch, and sends each call to a kernel or to its twin."""
 
 import functools
 import importlib
@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
+
+from stretto.kernels import native
 
 Backend = Literal["auto", "triton", "torch"]
 
@@ -22,9 +24,9 @@ def current() -> Backend:
 def use(name: Backend) -> None:
     """Choose the backend for the whole process.
 
-    "auto" is Triton for CUDA tensors and the twins for CPU tensors. "triton" takes CPU tensors
-    only under `TRITON_INTERPRET=1`. The twins read tensors on the host, so a CUDA graph cannot
-    capture an op under "torch".
+    "auto" is Triton for CUDA tensors, and C where there is any for CPU tensors. "triton" takes CPU
+    tensors only under `TRITON_INTERPRET=1`. The twins read tensors on the host, so a CUDA graph
+    cannot capture an op under "torch".
     """
     global _backend
     if name not in get_args(Backend):
@@ -44,20 +46,29 @@ def using(name: Backend) -> Iterator[None]:
 
 
 def define(
-    schema: str, *, twin: Callable[..., Any], fake: Callable[..., Any], triton_module: str
+    schema: str,
+    *,
+    twin: Callable[..., Any],
+    fake: Callable[..., Any],
+    triton_module: str | None = None,
+    compiled: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """Register an op in the `stretto` namespace and return it.
 
     `fake` gives the shapes of the results. `triton_module` names the module of this package that
-    holds the Triton launcher, a function with the op's name.
+    holds the Triton launcher, a function with the op's name. `compiled` calls a C kernel.
     """
     name = _library.define(schema)
 
     @functools.cache
     def launcher() -> Callable[..., Any]:
+        if triton_module is None:
+            return twin
         return getattr(importlib.import_module(f"{__package__}.{triton_module}"), name)
 
     def on_cpu(*args: Any) -> Any:
+        if _backend == "auto" and compiled and args[0].dtype == torch.float32 and native.library():
+            return compiled(*args)
         return launcher()(*args) if _backend == "triton" else twin(*args)
 
     def on_cuda(*args: Any) -> Any:

@@ -20,11 +20,12 @@ def whisper():
     return processor, WhisperForConditionalGeneration.from_pretrained(WHISPER)
 
 
-def transcribe(files):
+def transcribe(recordings):
+    """Each is samples and their rate."""
     processor, model = whisper()
     texts = []
-    for start in range(0, len(files), 8):
-        clips = [soxr.resample(*decode(file), 16_000) for file in files[start : start + 8]]
+    for start in range(0, len(recordings), 8):
+        clips = [soxr.resample(*pair, 16_000) for pair in recordings[start : start + 8]]
         features = processor(clips, sampling_rate=16_000, return_tensors="pt").input_features
         with torch.inference_mode():
             ids = model.generate(features, language="en", task="transcribe")
@@ -33,13 +34,18 @@ def transcribe(files):
 
 
 def word_error_rate(server, sentences, **fields):
-    """Send every sentence at once, and print those that were misheard."""
+    """With every sentence sent at once."""
     with ThreadPoolExecutor(len(sentences)) as pool:
         replies = list(pool.map(lambda text: server.speak(text, **fields), sentences))
     assert [reply.status_code for reply in replies] == [200] * len(sentences)
+    return misheard(sentences, [decode(reply.content) for reply in replies])
+
+
+def misheard(sentences, recordings):
+    """The word error rate. Prints the sentences that were misheard."""
     normalize = whisper()[0].tokenizer.normalize
     said = [normalize(text) for text in sentences]
-    heard = [normalize(text) for text in transcribe([reply.content for reply in replies])]
+    heard = [normalize(text) for text in transcribe(recordings)]
     for pair in zip(said, heard, strict=True):
         if pair[0].split() != pair[1].split():
             print("said: {}\nheard: {}".format(*pair))

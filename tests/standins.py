@@ -1,25 +1,31 @@
 """Models with stand-in weights, filled in memory. They need only torch and numpy."""
 
 import asyncio
-import json
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from reference.fill import fill
+from reference.gpt_sovits.make_checkpoint import config, save_torch, weights
 
 from stretto.engine import Engine, Request
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.sampling import sample
 from stretto.models.contract import Cadence, Model, Span, Spec
+from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
+from stretto.models.gpt_sovits.conditioning import Conditioner
+from stretto.models.gpt_sovits.model import GptSovits
+from stretto.models.gpt_sovits.prior import PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2S, T2SConfig, T2SDecoder, T2SPrompt
+from stretto.models.gpt_sovits.timbre import Timbre
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Sampling
 from stretto.models.starter import piper, tokens
 from stretto.models.starter.model import Starter
 from stretto.models.starter.refiner import Refiner
+from stretto.models.text.frontend import FrontEnd
 from stretto.models.weights import weight_bytes
 
 REFERENCE = Path(__file__).parent / "reference" / "gpt_sovits"
@@ -30,9 +36,9 @@ CADENCE = Cadence(0.04, (6, 4, 8, 16))
 
 def published_t2s(name, positions=512):
     """T2S on the stand-in for a published checkpoint: `tiny` or `v2`."""
-    size = json.loads((REFERENCE / f"configs/t2s_{name}.json").read_text())["model"]
-    config = T2SConfig(size["n_layer"], 512, size["head"], 732, 1025, 1024, positions)
-    return T2S.load(config, fill(REFERENCE / f"manifests/t2s_{name}.json"))
+    size = config(f"t2s_{name}")["model"]
+    sizes = T2SConfig(size["n_layer"], 512, size["head"], 732, 1025, 1024, positions)
+    return T2S.load(sizes, weights(f"t2s_{name}", 0))
 
 
 def randomised(network, seed=0):
@@ -52,6 +58,31 @@ def noise_starter(device="cpu", dtype=torch.float32, width=piper.CONFIG.width):
     """The starter's networks, with nothing to download. It makes noise, and rarely stops."""
     networks = T2S(tokens.DECODER), Refiner(), Vits(replace(piper.CONFIG, width=width))
     return Starter(*(randomised(network).to(device, dtype) for network in networks))
+
+
+class NoHubert:
+    """Features of the right size, so that a voice can be encoded without transformers."""
+
+    weight_bytes = 0
+
+    def features(self, clip):
+        generator = torch.Generator().manual_seed(len(clip.samples))
+        return torch.randn(int(50 * clip.seconds), 768, generator=generator)
+
+
+def noise_sovits(name="tiny", device="cpu", dtype=torch.float32):
+    """GPT-SoVITS `tiny` or `v2`, for English, with nothing to download."""
+    with TemporaryDirectory() as folder:
+        paths = [Path(folder) / kind for kind in ("t2s", "sovits")]
+        for path in paths:
+            part = f"{path.name}_{name}"
+            save_torch({"weight": weights(part, 0), "config": config(part)}, path)
+        t2s, sovits = read_t2s(paths[0]), read_sovits(paths[1])
+    encoder = PriorEncoder.load(sovits.weights, sovits.heads)
+    networks = (n.to(device, dtype) for n in (t2s, encoder, Vits.load(sovits.vits, sovits.weights)))
+    timbre = Timbre.load(sovits).to(device)
+    conditioner = Conditioner(FrontEnd(english_only=True), timbre, NoHubert(), None, None, v1=False)
+    return GptSovits(*networks, conditioner, sovits.sample_rate)
 
 
 def t2s_prompt(phones, prompt_tokens=(), bert=None):

@@ -16,6 +16,12 @@ each_layout = pytest.mark.parametrize("heads", HEADS, ids=str)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 
+@pytest.fixture(autouse=True)
+def twins():
+    with backend.using("torch"):
+        yield
+
+
 def dense_attention(heads: Heads, sequence: Tensor, prefix: int = 0) -> Tensor:
     q, k, v = heads.split(sequence.double())
     k, v = (x.repeat_interleave(heads.queries // heads.kv, dim=1) for x in (k, v))

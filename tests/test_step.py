@@ -5,16 +5,16 @@ import random
 
 import pytest
 import torch
-from standins import TokenModel, hear, noise_starter, random_request, run, small_t2s
+from standins import TokenModel, hear, noise_sovits, noise_starter, random_request, run, small_t2s
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from stretto.engine import Request
 from stretto.engine.batch import ActiveBatch
-from stretto.engine.graphs import buckets
+from stretto.engine.graphs import ShapeGraphs, buckets
 from stretto.engine.plans import Admission
-from stretto.kernels import backend
+from stretto.kernels import backend, native
 from stretto.kernels.cache import KVCache
 
 aten = torch.ops.aten
@@ -23,6 +23,7 @@ PROBE = Request(text="Hello there.")
 FAMILIES = {
     "t2s": lambda device: TokenModel(small_t2s().to(device)),
     "starter": lambda device: noise_starter(device, width=32),
+    "sovits": lambda device: noise_sovits(device=device),
 }
 
 
@@ -58,7 +59,7 @@ def prefilled(model):
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["t2s", "starter"])
 def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(family, device):
     """On the meta device tensors have no values, so any read of one raises, even `tolist`."""
     batch = prefilled(FAMILIES[family](device))
@@ -97,19 +98,76 @@ def speed_up(engine, recorder=traced):
     return runner
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["t2s", "sovits"])
 def test_a_step_traced_once_and_replayed_equals_the_eager_one(family):
     model, rng = FAMILIES[family]("cpu"), random.Random(0)
-    requests = [random_request(rng, "|" if family == "t2s" else "? ", 30) for _ in range(12)]
+    requests = [random_request(rng, "|" if family == "t2s" else "? ", 30) for _ in range(8)]
 
     async def scenario(engine):
         eager = [await hear(engine, request) for request in requests]
-        speed_up(engine).vocoder_graphs.use(None)
+        runner = speed_up(engine)
+        for graphs in (runner.vocoder_graphs, runner.batch.prefill_graphs):
+            graphs.use(None)  # tracing every shape would take minutes
         assert engine.health()["graphs"]
         return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
 
-    for eager, replayed in zip(*run(model, scenario, max_batch=7), strict=True):
+    for eager, replayed in zip(*run(model, scenario, max_batch=5), strict=True):
         torch.testing.assert_close(replayed, eager, atol=1e-3, rtol=0)
+
+
+class Replayed(ShapeGraphs):
+    """Pads as on CUDA, and checks each function's ops in place of recording them."""
+
+    def __init__(self):
+        self.use(lambda function: function)
+        self.calls = {}
+
+    def run(self, function, *args):
+        self.calls[function.__name__] = function, args
+        return super().run(function, *args)
+
+
+@pytest.mark.parametrize("family", ["starter", "sovits"])
+def test_prefill_and_vocoder_are_the_same_in_buckets_and_can_be_graphs(family, monkeypatch):
+    monkeypatch.setattr(native, "library", lambda: None)  # so that torch sees every op, as on CUDA
+    model, rng = FAMILIES[family]("cpu"), random.Random(1)
+    requests = [random_request(rng, "? ", 50) for _ in range(5)]
+    graphs = Replayed()
+
+    async def scenario(engine):
+        eager = [await hear(engine, request) for request in requests]
+        [(lane, runner)] = engine._worker.runners.items()
+        runner.batch.prefill_graphs = graphs
+        engine._worker.runners[lane] = runner._replace(vocoder=model.vocoder(8, graphs))
+        return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
+
+    for eager, bucketed in zip(*run(model, scenario, max_batch=8), strict=True):
+        torch.testing.assert_close(bucketed, eager, atol=1e-3, rtol=0)
+    assert graphs.recorder and {"_read", "_voice"} <= graphs.calls.keys()
+    for function, args in graphs.calls.values():
+        before = tree_map_only(torch.Tensor, torch.clone, args)
+        with torch.inference_mode(), Watch("cpu"):
+            function(*args)
+        torch.testing.assert_close(args, before, atol=0, rtol=0)
+
+
+def test_a_shape_is_replayed_with_new_values_and_a_wrong_replay_is_never_used(caplog):
+    calls = []
+
+    def scale(x, factor):
+        calls.append(factor)
+        return x * factor
+
+    graphs = ShapeGraphs()
+    graphs.use(traced)
+    first = [graphs.run(scale, torch.ones(2), factor) for factor in (2, 3)]
+    calls.clear()
+    later = [graphs.run(scale, torch.full((2,), value), 2) for value in (5.0, 7.0)]
+    assert [x[0] for x in first + later] == [2, 3, 10, 14] and not calls
+
+    graphs.use(lambda function: lambda: function() + 1)
+    assert [graphs.run(scale, torch.ones(1), 2) for _ in range(2)] == [2, 2]
+    assert "without graphs" in caplog.text
 
 
 def test_buckets_cover_every_size_with_few_fillers():

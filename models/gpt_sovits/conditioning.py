@@ -22,6 +22,7 @@ from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2, phone_ids
 from stretto.models.voice import Clip, Voice
 
 SHORTEST_CLIP, LONGEST_CLIP = 3.0, 10.0  # seconds; upstream's limits
+MOST_AUXILIARY_SECONDS = 120.0  # in all
 MOST_TRANSCRIPT_PHONES = 400
 CACHED_VOICES = 128
 BERT_WIDTH = 1024
@@ -97,14 +98,17 @@ class Conditioner:
                 f"{seconds:.2f} s, and GPT-SoVITS needs {SHORTEST_CLIP:g} to {LONGEST_CLIP:g} s.",
                 "ref_audio",
             )
+        if sum(clip.seconds for clip in voice.auxiliary) > MOST_AUXILIARY_SECONDS:
+            limit = f"The auxiliary clips may last {MOST_AUXILIARY_SECONDS:g} s in all."
+            raise InputError(limit, "aux_ref_audio_paths")
         if not voice.text.strip():
             return []
         too_long = InputError("The transcript is too long to be that of the clip.", "ref_text")
         if len(voice.text) > 4 * MOST_TRANSCRIPT_PHONES:
             raise too_long
         try:
-            self.front_end.check(voice.text, voice.language)
-            runs = self.front_end.read(voice.text, voice.language, closed=True)
+            language = self.front_end.check(voice.text, voice.language)
+            runs = self.front_end.read(voice.text, language, closed=True)
         except InputError as error:
             param = "ref_language" if error.param == "language" else "ref_text"
             raise InputError(f"In the clip's transcript: {error}", param) from error

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+from stretto.kernels.linear import halve_linears
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.conditioning import (
@@ -20,6 +21,7 @@ from stretto.models.gpt_sovits.conditioning import (
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
 from stretto.models.gpt_sovits.vocoder import SovitsPrompt, SovitsVocoder
+from stretto.models.layers.streaming import tile_convolutions
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
@@ -55,6 +57,8 @@ class GptSovits(Model):
         revision: str | None = None,
     ) -> None:
         self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
+        halve_linears(t2s.blocks)
+        tile_convolutions(vits)
         text = MOST_PHONES * encoder.text_pre.out_features
         prior = FRAMES_PER_TOKEN * DEFAULTS.max_new_tokens * encoder.proj.out_features
         self.spec = Spec(
@@ -79,9 +83,8 @@ class GptSovits(Model):
         return self.conditioner.front_end.phonemes(text, language)
 
     def prompts(self, request: Request) -> Iterator[SovitsPrompt]:
-        conditioner, language = self.conditioner, request.language
-        front_end = conditioner.front_end
-        front_end.check(request.text, language)
+        conditioner, front_end = self.conditioner, self.conditioner.front_end
+        language = front_end.check(request.text, request.language)
         voice = request.voice or default_voice()
         reference = conditioner.reference(voice)
         for text, first, last in request.segments(front_end):

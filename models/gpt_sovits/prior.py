@@ -68,7 +68,7 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor, inside: Tensor) -> Tensor:
         keep, edges = inside[..., None], (0, 0, self.conv_1.reach, self.conv_1.reach)
-        return self.conv_2(F.pad(self.conv_1(F.pad(x * keep, edges)).relu_() * keep, edges))
+        return self.conv_2(F.pad(self.conv_1(F.pad(x * keep, edges)) * keep, edges), slope=0)
 
 
 class Encoder(nn.Module):

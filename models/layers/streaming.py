@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.kernels.convolution import TiledConvolution
+
 
 class Signal(NamedTuple):
     values: Tensor
@@ -81,11 +83,24 @@ class Conv(nn.Module):
         self.reach = dilation * (taps - 1) // 2  # to each side
         self.weight = nn.Parameter(torch.empty(outputs, taps, inputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.tiled: TiledConvolution | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, slope: float = 1, residual: Tensor | None = None) -> Tensor:
+        """`conv(leaky_relu(x, slope)) + residual`, which a CPU's kernel does in one pass."""
+        if self.tiled:
+            return self.tiled(x, slope, residual)
+        x = x if slope == 1 else F.leaky_relu(x, slope)
         # Only the two-dimensional convolution has a channels-last path.
         image, kernel = x[:, None].permute(0, 3, 1, 2), self.weight[:, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, kernel, self.bias, dilation=(1, self.dilation))[:, :, 0].mT
+        x = F.conv2d(image, kernel, self.bias, dilation=(1, self.dilation))[:, :, 0].mT
+        return x if residual is None else x.add_(residual)
+
+
+def tile_convolutions(network: nn.Module) -> None:
+    """Give the convolutions the CPU's kernel, where it suits them. Their weights are then fixed."""
+    for conv in list(network.modules()):
+        if isinstance(conv, Conv) and conv.bias is not None and TiledConvolution.suits(conv.weight):
+            conv.tiled = TiledConvolution(conv.weight, conv.bias, conv.dilation)
 
 
 class Upsample(nn.Module):

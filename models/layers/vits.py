@@ -82,19 +82,17 @@ class ResidualUnit(nn.Module):
         self.window = Window(width, self.conv.reach, self.conv.reach + delay)
         self.second = Conv(width, width, taps) if paired else None
         self.second_window = Window(width, taps // 2, taps // 2) if paired else None
-        self.residual_delay = Window(width, 0, taps // 2) if paired else None
 
     def forward(self, signal: Signal, carry: Carry) -> Signal:
         signal = self.window(signal, carry)
-        x = signal.values
-        residual = self.window.middle(x)
-        signal = signal.holding(self.conv(F.leaky_relu(x[:, : x.shape[1] - self.delay], SLOPE)))
-        if self.second and self.second_window and self.residual_delay:
-            residual = self.residual_delay.middle(self.residual_delay(Signal(residual), carry)[0])
-            signal = self.second_window(signal, carry)
-            signal = signal.holding(self.second(F.leaky_relu(signal.values, SLOPE, inplace=True)))
-        signal.values.add_(residual)
-        return signal
+        x = signal.values[:, : signal.values.shape[1] - self.delay]
+        if not (self.second and self.second_window):
+            return signal.holding(self.conv(x, SLOPE, self.window.middle(signal.values)))
+        signal = self.second_window(signal.holding(self.conv(x, SLOPE)), carry)
+        # The first window still holds the inputs that the second one has made late.
+        end = x.shape[1] - self.conv.reach - self.second.reach
+        length = signal.values.shape[1] - 2 * self.second.reach
+        return signal.holding(self.second(signal.values, SLOPE, x[:, end - length : end]))
 
 
 class Stage(nn.Module):

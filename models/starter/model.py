@@ -13,6 +13,7 @@ from stretto.models import hub
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder, T2SPrompt
+from stretto.models.layers.streaming import tile_convolutions
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.source import Source
@@ -50,6 +51,7 @@ class Starter(Model):
         revision: str | None = None,
     ) -> None:
         self.t2s, self.refiner, self.vits = t2s, refiner, vits
+        tile_convolutions(vits)
         self.front_end = FrontEnd(english_only=True, lexicon=lexicon)
         self.front_end.warm()
         self.spec = Spec(
@@ -67,8 +69,8 @@ class Starter(Model):
         return self.front_end.phonemes(text, language)
 
     def prompts(self, request: Request) -> Iterator[T2SPrompt]:
-        front_end, language = self.front_end, request.language
-        front_end.check(request.text, language)
+        front_end = self.front_end
+        language = front_end.check(request.text, request.language)
         for text, start, end in request.segments(front_end):
             runs = front_end.read(text, language, normalize=request.normalize, padded=False)
             words = [word for run in runs for word in run.groups if word]

@@ -1,0 +1,16 @@
+/* out = x @ weight.T + bias, from float16 weights laid out as [outputs / PANEL, inputs, PANEL]. */
+#include "product.h"
+
+enum { CACHED_ROWS = 8 * ROWS }; /* of x, kept in cache while the weights go by */
+
+void half_linear(long threads, long rows, long inputs, long outputs, const float *x,
+                 const uint16_t *weight, const float *bias, float *out) {
+#pragma omp parallel num_threads(threads)
+    for (long row = 0; row < rows; row += CACHED_ROWS) {
+#pragma omp for nowait schedule(static)
+        for (long column = 0; column < outputs; column += PANEL)
+            product(MIN(CACHED_ROWS, rows - row), inputs, x + row * inputs, inputs,
+                    weight + column * inputs, PANEL, 1, bias + column,
+                    out + row * outputs + column, outputs);
+    }
+}

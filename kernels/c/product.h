@@ -1,0 +1,62 @@
+/* The matrix product that the CPU kernels are built on, in portable vector extensions. */
+#pragma once
+#include <stdint.h>
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define AT(pointer) (*(vec *)(pointer))
+
+enum { LANES = 8, PANEL = 2 * LANES, ROWS = 6 }; /* twelve sums fill AVX2's registers */
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int32_t bits __attribute__((vector_size(4 * LANES)));
+
+INLINE vec choose(bits condition, vec yes, vec no) {
+    return (vec)(((bits)yes & condition) | ((bits)no & ~condition));
+}
+
+INLINE vec load(const void *base, long index, int half) {
+    if (!half) return AT((const float *)base + index);
+#ifdef __F16C__
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const uint16_t *)base + index)));
+#else
+    vec wide;
+    for (int lane = 0; lane < LANES; lane++) wide[lane] = ((const _Float16 *)base)[index + lane];
+    return wide;
+#endif
+}
+
+INLINE void block(int rows, long depth, const float *a, long a_stride, const void *b, long b_stride,
+                  int half, const float *bias, float *out, long out_stride) {
+    vec low[ROWS], high[ROWS], zero = {0};
+    for (int row = 0; row < rows; row++) {
+        low[row] = bias ? AT(bias) : zero;
+        high[row] = bias ? AT(bias + LANES) : zero;
+    }
+    for (long k = 0; k < depth; k++) {
+        if (b_stride == PANEL) __builtin_prefetch((const char *)b + k * PANEL * (half ? 2 : 4) + 2048);
+        vec b_low = load(b, k * b_stride, half), b_high = load(b, k * b_stride + LANES, half);
+        for (int row = 0; row < rows; row++) {
+            low[row] += a[row * a_stride + k] * b_low;
+            high[row] += a[row * a_stride + k] * b_high;
+        }
+    }
+    for (int row = 0; row < rows; row++) {
+        AT(out + row * out_stride) = low[row];
+        AT(out + row * out_stride + LANES) = high[row];
+    }
+}
+
+/* out[rows, PANEL] = a[rows, depth] @ b[depth, PANEL] + bias, where b may be float16.
+   A row's result does not depend on the other rows, or on how many there are. */
+INLINE void product(long rows, long depth, const float *a, long a_stride, const void *b,
+                    long b_stride, int half, const float *bias, float *out, long out_stride) {
+    for (; rows > 0; rows -= ROWS, a += ROWS * a_stride, out += ROWS * out_stride) {
+        switch (MIN(rows, ROWS)) { /* a constant count keeps the sums in registers */
+#define CASE(n) case n: block(n, depth, a, a_stride, b, b_stride, half, bias, out, out_stride); break;
+            CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+        }
+    }
+}
