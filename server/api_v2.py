@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from pathlib import PurePosixPath
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, field_validator
 from starlette.exceptions import HTTPException
 
 from stretto.engine import Engine, InputError, OverloadedError, Request, Voice
-from stretto.models.request import SPLIT_METHODS
-from stretto.server.encoders import Aac, Encoder, Ogg, Wav
+from stretto.server.api_v2_fields import MEDIA, SillyTavernFields, TtsFields
+from stretto.server.encoders import Wav
 from stretto.server.errors import json_response
 from stretto.server.responses import AudioResponse
 from stretto.server.selection import Selection
@@ -21,110 +19,10 @@ from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.store import VoiceStore
 
 PATHS = ("/", "/tts", "/set_gpt_weights", "/set_sovits_weights", "/set_refer_audio", "/control")
-SILLY_TAVERN_FOLDER = "参考音频"  # it names a voice by a path in this folder
-MOST_AUXILIARY_CLIPS = 8
 SUCCESS = {"message": "success"}
 
-
-class Raw(Encoder):
-    media_type = "audio/raw"
-    default_rate = None
-
-
-class ZeroSizedWav(Wav):
-    """Upstream's streamed header says that there is no data."""
-
-    unknown_size = 0
-
-
-MEDIA: dict[str, type[Encoder]] = {"wav": ZeroSizedWav, "raw": Raw, "ogg": Ogg, "aac": Aac}
-
-
-class TtsFields(BaseModel):
-    """Fields that tune upstream's own batching and chunking are checked, and have no effect."""
-
-    text: str = ""
-    text_lang: str = ""
-    ref_audio_path: str = Field("", description="Inside --voices or a --clip-dir.")
-    aux_ref_audio_paths: list[str] = []
-    prompt_text: str = ""
-    prompt_lang: str = ""
-    top_k: int = 15
-    top_p: float = 1
-    temperature: float = 1
-    repetition_penalty: float = 1.35
-    seed: int = -1
-    text_split_method: str = "cut5"
-    speed_factor: float = 1
-    fragment_interval: float = 0.3
-    media_type: str = "wav"
-    streaming_mode: bool | int = False
-
-    batch_size: int = 1
-    batch_threshold: float = 0.75
-    split_bucket: bool = True
-    parallel_infer: bool = True
-    sample_steps: int = 32
-    super_sampling: bool = False
-    overlap_length: int = 2
-    min_chunk_length: int = 16
-
-    model: str = Field("", description="An extra: the model, whatever the weight routes chose.")
-    noise_scale: float = Field(0.5, description="An extra: 0 turns the vocoder's noise off.")
-
-    @field_validator("streaming_mode", mode="before")
-    @classmethod
-    def _misspelling(cls, value: object) -> object:
-        """Open-LLM-VTuber's default. It saves the body as a file, so it needs the true sizes."""
-        return False if value == "ture" else value
-
-    def check(self) -> None:
-        for name in ("ref_audio_path", "text", "text_lang", "prompt_lang"):
-            if not getattr(self, name):
-                raise InputError(f"{name} is required")
-        choices = {
-            "media_type": [*MEDIA],
-            "text_split_method": SPLIT_METHODS,
-            "streaming_mode": range(4),
-        }
-        for name, known in choices.items():
-            if (value := getattr(self, name)) not in known:
-                options = ", ".join(map(str, known))
-                raise InputError(f"{name}: {str(value)[:40]} is not supported. Choose {options}.")
-        if len(self.aux_ref_audio_paths) > MOST_AUXILIARY_CLIPS:
-            raise InputError(f"aux_ref_audio_paths takes at most {MOST_AUXILIARY_CLIPS} clips.")
-
-    def voice(self, store: VoiceStore, folders: ClipFolders) -> Voice:
-        """Decodes clips, so it is called off the event loop."""
-        language, path = self.prompt_lang.lower(), PurePosixPath(self.ref_audio_path)
-        others = tuple(
-            folders.clip(p, "aux_ref_audio_paths") for p in self.aux_ref_audio_paths if p
-        )
-        if path.parent.name == SILLY_TAVERN_FOLDER and path.stem in store:
-            stored = store.get(path.stem)
-            if stored.text:  # SillyTavern sends the voice's name as its transcript
-                return Voice(stored.clip, stored.text, stored.language, others)
-            return Voice(stored.clip, self.prompt_text, language, others)
-        clip = folders.clip(self.ref_audio_path, "ref_audio_path")
-        return Voice(clip, self.prompt_text, language, others)
-
-    def request(self, model: str | None, voice: Voice) -> Request:
-        return Request(
-            text=self.text,
-            model=model,
-            voice=voice,
-            language=self.text_lang.lower(),
-            speed=self.speed_factor,
-            pause=self.fragment_interval,
-            stream=self.streaming_mode >= 2,
-            split_method=self.text_split_method,
-            seed=None if self.seed == -1 else self.seed,
-            temperature=self.temperature,
-            top_k=max(self.top_k, 0),
-            top_p=self.top_p,
-            repetition_penalty=self.repetition_penalty,
-            noise_scale=self.noise_scale,
-        )
+WeightsPath = Annotated[str, Query(description="A served model's file, or its name.")]
+ClipPath = Annotated[str, Query(description="A clip in --voices or a --clip-dir.")]
 
 
 # The engine's names for fields, and this interface's.
@@ -153,7 +51,6 @@ def routes(engine: Engine, store: VoiceStore, folders: ClipFolders) -> APIRouter
     router, selection = APIRouter(tags=["api_v2"]), Selection(engine)
 
     @router.post("/tts", response_class=Response)
-    @router.post("/", include_in_schema=False)
     async def tts(fields: TtsFields) -> Response:
         """Speak a text in the voice of a clip on the server."""
         fields.check()
@@ -169,20 +66,29 @@ def routes(engine: Engine, store: VoiceStore, folders: ClipFolders) -> APIRouter
         fields.aux_ref_audio_paths = []
         return await tts(fields)
 
+    @router.post("/", include_in_schema=False)
+    async def silly_tavern(fields: SillyTavernFields) -> Response:
+        if fields.ref_audio_path or not fields.speaker:
+            return await tts(fields)
+        voice = await asyncio.to_thread(store.get, fields.speaker)
+        model = fields.model or await selection.current()
+        request = Request(text=fields.text, model=model, voice=voice, stream=fields.streaming)
+        return AudioResponse(engine, request, Wav, chunked=fields.streaming)
+
     @router.get("/set_gpt_weights")
-    async def set_gpt_weights(weights_path: str = "") -> dict[str, str]:
+    async def set_gpt_weights(weights_path: WeightsPath = "") -> dict[str, str]:
         """Make the model that has this file, or this name, the one that later requests get."""
         await selection.choose("gpt", weights_path)
         return SUCCESS
 
     @router.get("/set_sovits_weights")
-    async def set_sovits_weights(weights_path: str = "") -> dict[str, str]:
+    async def set_sovits_weights(weights_path: WeightsPath = "") -> dict[str, str]:
         """The same, by the SoVITS file."""
         await selection.choose("sovits", weights_path)
         return SUCCESS
 
     @router.get("/set_refer_audio")
-    def set_refer_audio(refer_audio_path: str = "") -> dict[str, str]:
+    def set_refer_audio(refer_audio_path: ClipPath = "") -> dict[str, str]:
         """Check a clip. As upstream, each request still names its own."""
         engine.check_voice(Voice(folders.clip(refer_audio_path, "refer_audio_path")))
         return SUCCESS

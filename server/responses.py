@@ -1,44 +1,25 @@
-"""Sends a request's audio, chunked or whole, and cancels the request if the client leaves."""
+"""Sends a request's audio over HTTP, and cancels the request if the client leaves."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator
-from tempfile import SpooledTemporaryFile
-from typing import IO
+import json
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from stretto.engine import AudioStream, Engine, InputError, Request, SynthesisError
+from stretto.engine import AudioStream, Engine, Request
+from stretto.server import events
 from stretto.server.encoders import Encoder
+from stretto.server.encoding import encoded, whole
+from stretto.server.names import start
+from stretto.server.observe import report
 
-log = logging.getLogger(__name__)
+Body = AsyncGenerator[bytes, None]
 
-SPOOL_BYTES = 4 * 2**20  # a whole body larger than this waits on disk
-BLOCK_BYTES = 2**18
-
-
-async def encoded(stream: AudioStream, encoder: Encoder) -> AsyncIterator[bytes]:
-    """The file's bytes as they are made. The header waits for audio, and comes with it."""
-    header = encoder.header()
-    async for audio in stream:
-        if data := await asyncio.to_thread(encoder.encode, audio):
-            yield header + data
-            header = b""
-    yield header + await asyncio.to_thread(encoder.finish)
-
-
-async def write_whole(stream: AudioStream, encoder: Encoder, file: IO[bytes]) -> int:
-    """Write the file with its true sizes, rewind it, and return its length."""
-    async for data in encoded(stream, encoder):
-        await asyncio.to_thread(file.write, data)
-    size = file.tell()
-    file.seek(0)
-    file.write(encoder.header(final=True))
-    file.seek(0)
-    return size
+DELTA = {"type": "speech.audio.delta"}
 
 
 class AudioResponse(Response):
@@ -58,11 +39,15 @@ class AudioResponse(Response):
     ) -> None:
         super().__init__(media_type=kind.media_type)
         del self.headers["content-length"]
+        if kind is Encoder and rate not in (None, kind.default_rate):
+            self.headers["content-type"] += f";rate={rate}"  # Open WebUI converts by this
+        if chunked:
+            self.headers["x-accel-buffering"] = "no"  # or nginx would collect the chunks
         self.engine, self.request, self.kind, self.rate = engine, request, kind, rate
         self.chunked = chunked
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sending = asyncio.create_task(self._send(send))
+        sending = asyncio.create_task(self._speak(scope, send))
         watching = asyncio.create_task(_cancel_on_disconnect(receive, sending))
         try:
             await asyncio.wait([sending])
@@ -72,27 +57,72 @@ class AudioResponse(Response):
         if not sending.cancelled():
             sending.result()
 
-    async def _send(self, send: Send) -> None:
-        with await self.engine.stream(self.request) as stream:
+    async def _speak(self, scope: Scope, send: Send) -> None:
+        stream = await start(self.engine, self.request)
+        try:
             encoder = self.kind(stream.sample_rate, self.rate)
             self.headers["x-sample-rate"] = str(encoder.rate)
-            body = encoded(stream, encoder) if self.chunked else self._whole(stream, encoder)
-            first = await anext(body)
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await send({"type": "http.response.body", "body": first, "more_body": True})
-            try:
-                async for data in body:
-                    await send({"type": "http.response.body", "body": data, "more_body": True})
-            except (SynthesisError, InputError) as error:
-                log.error("A stream was broken off: %s", error)
-            else:
-                await send({"type": "http.response.body"})
+            async with aclosing(self._body(stream, encoder)) as body:
+                await self._send(body, send)
+        finally:
+            stream.close()
+            report(scope, stream)
 
-    async def _whole(self, stream: AudioStream, encoder: Encoder) -> AsyncIterator[bytes]:
-        with SpooledTemporaryFile(SPOOL_BYTES) as file:
-            self.headers["content-length"] = str(await write_whole(stream, encoder, file))
-            while block := await asyncio.to_thread(file.read, BLOCK_BYTES):
-                yield block
+    async def _send(self, body: Body, send: Send) -> None:
+        data: bytes | None = await anext(body)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while data is not None:
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+            try:
+                data = await anext(body, None)
+            except Exception as error:
+                notice = self._notice(events.failure(error))
+                return await send({"type": "http.response.body", "body": notice, "more_body": True})
+        return await send({"type": "http.response.body"})
+
+    def _body(self, stream: AudioStream, encoder: Encoder) -> Body:
+        return encoded(stream, encoder) if self.chunked else whole(stream, encoder, self._measured)
+
+    def _measured(self, size: int) -> None:
+        self.headers["content-length"] = str(size)
+
+    def _notice(self, error: events.Event) -> bytes:
+        """The last bytes of a body that failed."""
+        return b""
+
+
+class SseResponse(AudioResponse):
+    """The same file, in server-sent events.
+
+    After an error event the transfer is still left broken, since LiveKit skips such events.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
+        await super().__call__(scope, receive, send)
+
+    async def _body(self, stream: AudioStream, encoder: Encoder) -> Body:
+        text, told = self.request.text, 0
+        async with aclosing(super()._body(stream, encoder)) as file:
+            async for data in file:
+                lines = [events.with_audio(DELTA, "audio", piece) for piece in events.pieces(data)]
+                for timestamp in stream.timestamps[told:]:
+                    timing = events.timing(timestamp, text)
+                    lines.append(json.dumps({"type": "speech.audio.timestamp", **timing}))
+                told = len(stream.timestamps)
+                yield _framed(lines)
+        usage = events.usage(text, stream.audio_seconds)
+        yield _framed([json.dumps({"type": "speech.audio.done", "usage": usage})])
+
+    def _measured(self, size: int) -> None:
+        """The file's size is not the body's."""
+
+    def _notice(self, error: events.Event) -> bytes:
+        return _framed([json.dumps({"type": "speech.audio.error", "error": error})])
+
+
+def _framed(lines: Iterable[str]) -> bytes:
+    return "".join(f"data: {line}\n\n" for line in lines).encode()
 
 
 async def _cancel_on_disconnect(receive: Receive, task: asyncio.Task[None]) -> None:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 from typer import Option
 
+from stretto.models.text.files import decode_text
+from stretto.server.files import replacing
 from stretto.server.options import (
     Device,
     Dtype,
@@ -23,10 +28,19 @@ from stretto.server.options import (
     settings_from,
 )
 
+MAX_INPUT_BYTES = 16 * 2**20
+STANDARD_INPUT = "-"
+
 
 def say(
-    text: Annotated[str, typer.Argument(help="What to say.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .wav, .mp3 or .pcm file.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .wav, .mp3, .opus, .aac, .flac, .pcm, ... file.")
+    ],
+    text: Annotated[
+        str | None, typer.Argument(help="What to say. Absent or -: read standard input.")
+    ] = None,
+    file: Annotated[Path | None, Option("--file", "-f", help="Read the text from here.")] = None,
+    srt: Annotated[Path | None, Option(metavar="FILE", help="Also write subtitles.")] = None,
     model: Model = None,
     voice: Annotated[str, Option(help="One of those in --voices.")] = "default",
     voices: Voices = None,
@@ -39,16 +53,19 @@ def say(
     no_guard: NoGuard = None,
 ) -> None:
     """Speak a text into a file, with no server."""
-    from stretto.engine import Request
+    from stretto.engine import AudioStream, Request
     from stretto.server.encoders import ENCODERS
-    from stretto.server.files import replacing
-    from stretto.server.responses import write_whole
+    from stretto.server.names import VoiceNames
+    from stretto.server.narration import narrate, parts, subtitles
     from stretto.server.voices.store import VoiceStore
 
     log_at(logging.WARNING)
     kind = ENCODERS.get(output.suffix.lower().removeprefix("."))
     if kind is None:
         fail(f"Cannot tell a format from {output.name!r}. End it in .{', .'.join(ENCODERS)}.")
+    paths = [path.resolve() for path in (output, srt, file) if path]
+    if len(set(paths)) < len(paths):
+        fail("--output, --srt and --file must be different files.")
     settings = settings_from(
         model=model and [model],
         device=device,
@@ -57,22 +74,52 @@ def say(
         voices=voices,
         lexicon=lexicon,
     )
+    script = _script(text, file)
 
-    async def speak() -> float:
-        chosen = None if voice == "default" else VoiceStore(settings.voices).get(voice)
+    async def speak(audio: IO[bytes]) -> AudioStream:
+        first, *later = parts(script)
+        chosen = await VoiceNames(VoiceStore(settings.voices), settings.default_voice).voice(voice)
         request = Request(
-            text=text, voice=chosen, language=language, speed=speed, seed=seed, stream=False
+            text=first, voice=chosen, language=language, speed=speed, seed=seed, stream=False
         )
-        with replacing(output) as file:
-            async with settings.engine() as engine:
-                stream = await engine.stream(request)
-                encoder = kind(stream.sample_rate)
-                await write_whole(stream, encoder, file)
-        return encoder.samples / encoder.rate
+        async with settings.engine() as engine:
+            return await narrate(engine, request, later, kind, audio)
 
-    with reporting_errors():
-        try:
-            seconds = asyncio.run(speak())
-        except OSError as error:
-            fail(f"Cannot write {output}: {error.strerror}.")
-    typer.echo(f"Wrote {seconds:.1f} s of speech to {output}")
+    # Both are opened before the work starts. The audio, which took the time, is saved first.
+    with reporting_errors(), _writing(srt) if srt else nullcontext() as cues:
+        with _writing(output) as audio:
+            stream = asyncio.run(speak(audio))
+        if cues:
+            cues.write("".join(subtitles(script, stream.timestamps)).encode(errors="replace"))
+    typer.echo(f"Wrote {stream.audio_seconds:.1f} s of speech to {output}")
+
+
+def _script(text: str | None, file: Path | None) -> str:
+    if text is not None and file:
+        fail("Give a text or --file, not both.")
+    if text is not None and text != STANDARD_INPUT:
+        return text
+    if text is None and file is None and sys.stdin.isatty():
+        fail("Give a text, a --file, or a text on standard input.")
+    name = str(file) if file and str(file) != STANDARD_INPUT else None
+    try:
+        with Path(name).open("rb") if name else nullcontext(sys.stdin.buffer) as source:
+            data = source.read(MAX_INPUT_BYTES + 1)
+        if len(data) > MAX_INPUT_BYTES:
+            raise ValueError(f"It is larger than the limit of {MAX_INPUT_BYTES // 2**20} MiB.")
+        return decode_text(data)
+    except OSError as error:
+        fail(f"Cannot read {name or 'standard input'}: {error.strerror}.")
+    except ValueError as error:
+        fail(f"Cannot read {name or 'standard input'}. {error}")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        if path.exists() and not path.is_file():
+            fail(f"Cannot write {path}: it is not a regular file.")
+        with replacing(path) as file:
+            yield file
+    except OSError as error:
+        fail(f"Cannot write {path}: {error.strerror}.")

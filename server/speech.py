@@ -4,134 +4,88 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import Literal
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, ConfigDict, Field
 
 from stretto.engine import Engine, InputError, Request, Voice
 from stretto.models.clips import clip_from_data_uri
 from stretto.server.encoders import ENCODERS
-from stretto.server.responses import AudioResponse
+from stretto.server.listings import listing_routes
+from stretto.server.names import VoiceNames, model_named
+from stretto.server.realtime.session import realtime_routes
+from stretto.server.responses import AudioResponse, SseResponse
+from stretto.server.schemas import (
+    ENGINE_FIELDS,
+    ERRORS,
+    Phonemes,
+    PhonemesBody,
+    SpeechBody,
+    voice_name,
+)
+from stretto.server.voices.fields import checked_language, checked_transcript
 from stretto.server.voices.store import VoiceStore
 
 log = logging.getLogger(__name__)
 
-OPENAI_MODELS = ("tts-1", "gpt-4o", "gpt-realtime")  # how their names begin
-OPENAI_VOICES = frozenset(
-    "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
-)
-# The fields that the engine takes under the same name.
-ENGINE_FIELDS = {
-    "language", "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p",
-    "repetition_penalty", "noise_scale", "min_new_tokens", "max_new_tokens",
-}  # fmt: skip
-
-
-class VoiceId(BaseModel):
-    id: str
-
-
-class SpeechBody(BaseModel):
-    """Only `input` is required. A field that is absent or null takes its default."""
-
-    model_config = ConfigDict(
-        extra="allow", json_schema_extra={"examples": [{"input": "Hello from Stretto."}]}
-    )
-
-    input: str = Field(description="The text to speak.")
-    model: str | None = Field(None, description="OpenAI's names mean the default model.")
-    voice: str | VoiceId | None = Field(None, description="OpenAI's names mean the default voice.")
-    instructions: str | None = Field(None, description="Ignored by models that take none.")
-    response_format: Literal["mp3", "wav", "pcm"] | None = Field(None, description="Default: mp3.")
-    speed: float | None = Field(None, description="0.25 to 4.")
-    stream_format: Literal["audio"] | None = None
-
-    stream: bool | None = Field(None, description="Default: true, except for wav.")
-    sample_rate: int | None = Field(None, ge=8000, le=96000)
-    language: str | None = None
-    seed: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    repetition_penalty: float | None = None
-    noise_scale: float | None = None
-    min_new_tokens: int | None = None
-    max_new_tokens: int | None = None
-    ref_audio: str | None = None
-    ref_text: str | None = None
-    ref_language: str | None = None
-    normalize: bool | None = None
-    split: bool | None = None
-
-    def chosen_voice(self, store: VoiceStore) -> Voice | None:
-        """Decodes a clip, so it is called off the event loop."""
-        name = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        if self.ref_audio:
-            voice = Voice(clip_from_data_uri(self.ref_audio))
-        elif name and name != "default" and (name not in OPENAI_VOICES or name in store):
-            voice = store.get(name)
-        elif self.ref_text:
-            raise InputError("ref_text needs ref_audio or a stored voice.", "ref_text")
-        else:
-            return None
-        text = voice.text if self.ref_text is None else self.ref_text
-        return Voice(voice.clip, text, self.ref_language or voice.language)
-
-
-class PhonemesBody(BaseModel):
-    input: str = Field(description="The text, read as one segment.", examples=["It costs $5."])
-    language: str | None = None
-    model: str | None = None
+MEDIA_TYPES = [*(kind.media_type for kind in ENCODERS.values()), "text/event-stream"]
+AUDIO: dict[str, Any] = {"description": "The speech.", "content": {t: {} for t in MEDIA_TYPES}}
 
 
 def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIRouter:
-    router = APIRouter()
-    audio: dict[str, object] = {encoder.media_type: {} for encoder in ENCODERS.values()}
+    """The whole OpenAI-style interface, apart from the voice store's routes."""
+    router, voices = APIRouter(), VoiceNames(store, default_voice)
 
-    def model_for(name: str | None) -> str | None:
-        """None, the default, for OpenAI's names, unless a model here has taken that name."""
-        return None if not name or (name.startswith(OPENAI_MODELS) and name not in engine) else name
-
-    @router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": audio}})
+    @router.post("/v1/audio/speech", response_class=Response, responses={200: AUDIO, **ERRORS})
     async def speech(body: SpeechBody) -> Response:
         """Speak a text."""
         if body.model_extra:  # Clients add fields for other servers, so these are no error.
-            log.warning("Ignoring unknown fields: %.200r", list(body.model_extra))
+            _warn_of_fields(f"{list(body.model_extra)!r:.200}")
         kind = ENCODERS[body.response_format or "mp3"]
         chunked = body.stream
         if chunked is None:
             chunked = kind.streams_by_default or body.stream_format is not None
         request = Request(
             text=body.input,
-            model=model_for(body.model),
-            voice=await asyncio.to_thread(body.chosen_voice, store),
+            model=model_named(engine, body.model),
+            voice=await _voice(body, voices),
             stream=chunked,
             **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
         )
-        return AudioResponse(engine, request, kind, body.sample_rate, chunked=chunked)
+        respond = SseResponse if body.stream_format == "sse" else AudioResponse
+        return respond(engine, request, kind, body.sample_rate, chunked=chunked)
 
-    @router.post("/v1/text/phonemes")
-    async def phonemes(body: PhonemesBody) -> dict[str, str | list[str]]:
+    @router.post("/v1/text/phonemes", responses=ERRORS)
+    async def phonemes(body: PhonemesBody) -> Phonemes:
         """Show what would be said."""
-        language = body.language or "auto"
-        request = Request(text=body.input, model=model_for(body.model), language=language)
+        model, language = model_named(engine, body.model), body.language or "auto"
+        request = Request(text=body.input, model=model, language=language)
         normalized, phones = await engine.phonemes(request)
-        return {"normalized": normalized, "phones": phones}
+        return Phonemes(normalized=normalized, phones=phones)
 
-    @router.get("/v1/models")
-    async def models() -> dict[str, object]:
-        """The models that `model` can name. The first is the default."""
-        entries = [
-            {
-                "id": m.name,
-                "object": "model",
-                "created": 0,
-                "owned_by": "stretto",
-                "loaded": m.loaded,
-            }
-            for m in await engine.models()
-        ]
-        return {"object": "list", "data": entries}
-
+    router.include_router(listing_routes(engine))
+    router.include_router(realtime_routes(engine, voices))
     return router
+
+
+async def _voice(body: SpeechBody, voices: VoiceNames) -> Voice | None:
+    changes: dict[str, Any] = {}
+    if body.ref_text is not None:
+        changes["text"] = checked_transcript(body.ref_text)
+    if body.ref_language:
+        changes["language"] = checked_language(body.ref_language)
+    if body.ref_audio:
+        return Voice(await asyncio.to_thread(clip_from_data_uri, body.ref_audio), **changes)
+    if voice := await voices.voice(voice_name(body.voice)):
+        return replace(voice, **changes)
+    if changes.get("text"):
+        raise InputError("ref_text needs ref_audio or a stored voice.", "ref_text")
+    return None
+
+
+@lru_cache(maxsize=256)
+def _warn_of_fields(names: str) -> None:
+    """Once, since a client sends the same ones every time."""
+    log.warning("Ignoring unknown fields: %s", names)
