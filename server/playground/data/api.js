@@ -22,7 +22,20 @@ async function call(path, options = {}) {
     throw new Error("Enter this server's API key at the top of the page.");
   }
   const body = await response.json().catch(() => null); // a proxy's error page is not JSON
-  throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+  const message = body?.error?.message ?? `The server answered with status ${response.status}.`;
+  throw new Error(message, { cause: response.status });
+}
+
+function post(path, body, signal) {
+  const headers = { "content-type": "application/json" };
+  return call(path, { method: "POST", headers, body: JSON.stringify(body), signal });
+}
+
+/** Throws if this page may not speak. The listings cannot tell, as they are open to anyone. */
+export async function checkAccess() {
+  await post("v1/text/phonemes", { input: "a" }).catch((error) => {
+    if (!error.cause || error.cause === 403) throw error;
+  });
 }
 
 export async function listModels() {
@@ -43,12 +56,7 @@ export async function createVoice(form) {
 
 /** Gives `onAudio` the speech's PCM bytes as they arrive. */
 export async function streamSpeech(request, signal, onAudio) {
-  const response = await call("v1/audio/speech", {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: JSON.stringify({ ...request, response_format: "pcm" }),
-    signal,
-  });
+  const response = await post("v1/audio/speech", { ...request, response_format: "pcm" }, signal);
   const reader = response.body.getReader();
   for (;;) {
     const { done, value } = await reader.read().catch(() => {

@@ -2,18 +2,20 @@
 
 const STEP = 3; // pixels from one bar of a waveform to the next
 const EDGE = 2; // pixels before time zero
+// Drawing delays the chunks that are being timed, and takes CPU from a server on the same machine.
+const FRAME_MILLISECONDS = 40;
 
 /**
  * Runs `draw` on each frame for as long as it returns true, and again if `element` or the colours
  * change. Returns a function that starts it.
  */
 export function animate(element, draw) {
-  let frame;
+  let timer;
   function run() {
-    cancelAnimationFrame(frame);
-    if (draw()) frame = requestAnimationFrame(run);
+    clearTimeout(timer);
+    if (draw()) timer = setTimeout(run, FRAME_MILLISECONDS);
   }
-  new ResizeObserver(() => requestAnimationFrame(run)).observe(element);
+  new ResizeObserver(() => setTimeout(run)).observe(element);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", run);
   return run;
 }
@@ -21,14 +23,22 @@ export function animate(element, draw) {
 /** Clears a canvas whose width stands for `span` seconds. */
 function sheet(canvas, span) {
   const { clientWidth: width, clientHeight: height } = canvas;
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
+  for (const [side, size] of Object.entries({ width, height })) {
+    const pixels = Math.round(size * devicePixelRatio);
+    if (canvas[side] !== pixels) canvas[side] = pixels;
+  }
   const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  pen.clearRect(0, 0, width + 1, height + 1);
   const style = getComputedStyle(canvas);
   const scale = Math.max(1, width - 2 * EDGE) / span;
-  const use = (colour) => (pen.fillStyle = style.getPropertyValue(`--${colour}`));
   const x = (time) => EDGE + Math.round(time * scale);
+  let inUse;
+
+  function use(colour) {
+    if (colour !== inUse) pen.fillStyle = style.getPropertyValue(`--${colour}`);
+    inUse = colour;
+  }
 
   function box(colour, left, top, across, down) {
     use(colour);
@@ -37,13 +47,9 @@ function sheet(canvas, span) {
 
   function bar(colour, time, middle, size) {
     const down = Math.max(2, size);
-    use(colour);
-    pen.beginPath();
-    pen.roundRect(x(time), middle - down / 2, STEP - 1, down, 1);
-    pen.fill();
+    box(colour, x(time), middle - down / 2, STEP - 1, down);
   }
 
-  pen.font = `${style.fontSize} ${style.fontFamily}`;
   return { pen, width, height, barSeconds: STEP / scale, use, x, box, bar };
 }
 
@@ -72,6 +78,8 @@ export function drawWaveform(canvas, take, position) {
 
 export function drawAxis(canvas, span) {
   const { pen, width, height, use, x } = sheet(canvas, span);
+  const { fontSize, fontFamily } = getComputedStyle(canvas);
+  pen.font = `${fontSize} ${fontFamily}`;
   use("faint");
   for (const time of ticks(span, width)) {
     if (x(time) < width - 28) pen.fillText(`${time} s`, x(time), height - 4);

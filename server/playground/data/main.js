@@ -1,6 +1,6 @@
 // Fills the form from the server, and connects it to the parts of the page.
 
-import { auth, listModels, listVoices } from "./api.js";
+import { auth, checkAccess, listModels, listVoices } from "./api.js";
 import { curlCommand } from "./curl.js";
 import { byId, write } from "./dom.js";
 import * as ensemble from "./ensemble.js";
@@ -33,6 +33,7 @@ async function loadChoices(voice) {
     const [models, voices] = await Promise.all([listModels(), listVoices()]);
     fill(byId("model"), models);
     fill(byId("voice"), voices, voice);
+    await checkAccess();
     if (byId("key-form").contains(document.activeElement)) byId("text").focus();
     byId("key-form").hidden = true;
   } catch (error) {

@@ -60,7 +60,7 @@ export class Player {
 
   #schedule(samples) {
     const buffer = new AudioBuffer({ length: samples.length, sampleRate: RATE });
-    buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
+    buffer.copyToChannel(new Float32Array(samples).map((sample) => sample / 32768), 0);
     const source = new AudioBufferSourceNode(context, { buffer });
     source.connect(this.#gain);
     source.onended = () => {

@@ -1,7 +1,7 @@
 // Several responses at once on one WebSocket. A browser opens only six HTTP/1.1 connections to a
 // host, so with `fetch` the seventh stream would wait for the browser, not for the server.
 
-import { address, auth } from "./api.js";
+import { address, auth, checkAccess } from "./api.js";
 
 function connect(model) {
   const url = address("v1/realtime");
@@ -16,6 +16,11 @@ function connect(model) {
         "Give the server a key of letters, digits, - and _.",
     );
   }
+}
+
+function fromBase64(text) {
+  const binary = atob(text);
+  return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
 }
 
 function responseCreate(text, index) {
@@ -38,12 +43,12 @@ export function streamAll(texts, { model, voice, speed }, signal, { onStart, onA
   const socket = connect(model);
   const send = (event) => socket.send(JSON.stringify(event));
   const indexes = new Map(); // by response id
-  let unfinished = texts.length;
+  const unfinished = new Set(texts.keys());
 
   return new Promise((resolve, reject) => {
     function end(index, problem) {
-      onEnd(index, problem);
-      if (--unfinished === 0) resolve();
+      if (unfinished.delete(index)) onEnd(index, problem); // a failure is reported twice
+      if (!unfinished.size) resolve();
     }
 
     const handlers = {
@@ -61,7 +66,7 @@ export function streamAll(texts, { model, voice, speed }, signal, { onStart, onA
         indexes.set(response.id, Number(response.metadata.index));
       },
       "response.output_audio.delta"({ response_id, delta }) {
-        onAudio(indexes.get(response_id), Uint8Array.from(atob(delta), (c) => c.charCodeAt(0)));
+        onAudio(indexes.get(response_id), fromBase64(delta));
       },
       "response.done"({ response: { id, status, status_details } }) {
         const problem = status_details?.error?.message ?? `The response was ${status}.`;
@@ -77,12 +82,17 @@ export function streamAll(texts, { model, voice, speed }, signal, { onStart, onA
       const event = JSON.parse(data);
       handlers[event.type]?.(event);
     };
-    socket.onclose = () => {
-      const problem = indexes.size
-        ? "The connection closed before the streams ended."
-        : "The WebSocket did not open. Is the server up, and does any proxy pass WebSockets on?";
-      reject(new Error(problem));
+    // A browser does not say why a socket was refused, so ask over HTTP.
+    socket.onclose = async () => {
+      await checkAccess().catch(reject);
+      reject(new Error("The WebSocket did not open. A proxy in between may not pass it on."));
+    };
+    socket.onopen = () => {
+      socket.onclose = () => reject(new Error("The connection closed before the streams ended."));
     };
     signal.onabort = resolve;
-  }).finally(() => socket.close()); // which cancels whatever is still being made
+  }).finally(() => {
+    socket.onclose = null;
+    socket.close(); // which cancels whatever is still being made
+  });
 }

@@ -77,7 +77,9 @@ async function save() {
 
 /** `onSaved` gets each new voice's name. */
 export function offerVoices(onSaved) {
-  byId("transcript-language").append(...byId("language").cloneNode(true).options);
+  for (const { text, value } of byId("language").options) {
+    byId("transcript-language").add(new Option(text, value));
+  }
   byId("add-voice").onclick = () => dialog.showModal();
   byId("close-voice").onclick = () => dialog.close();
   byId("clip-file").onchange = ({ target }) => useClip(target.files[0]);
