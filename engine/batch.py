@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -35,6 +34,7 @@ class ActiveBatch:
         self.integers = torch.zeros(6, size, dtype=torch.int64, device=device)
         self.index = torch.full((cache.rows,), cache.scratch, device=device)  # the active rows
         self._listed = np.full(cache.rows, cache.scratch)
+        self._starts: dict[int, int] = {}  # by row
         self.step_graphs: StepGraphs | None = None
         self.prefill_graphs = ShapeGraphs()
 
@@ -53,31 +53,35 @@ class ActiveBatch:
             for admission in admissions
             for row, span in zip(admission.rows, admission.prompt.spans, strict=True)
         ]
-        lengths, columns = [span.length for _, span, _ in entries], self.cache.shape.columns
+        columns = self.cache.shape.columns
         if alone:  # Rewinding keeps a lightly used cache small, and a lone request unwrapped.
-            self.column_on_host = max(lengths)
+            self.column_on_host = max(a.past + span.length for _, span, a in entries) % columns
             self.column.fill_(self.column_on_host)
 
-        spans, reals, integers = [], [], []
-        offsets = accumulate(lengths, initial=0)
-        for (row, span, (_, _, sampling, key)), offset in zip(entries, offsets, strict=False):
-            start = (self.column_on_host - span.length) % columns
-            last = min(sampling.max_new_tokens, columns - span.length) - 1
-            spans.append((offset, span.length, span.prefix, row, start))
+        spans, reals, integers, positions, offset = [], [], [], [], 0
+        for row, (length, prefix), admission in entries:
+            _, _, sampling, key, past, drawn = admission
+            start = self._place(row, length, admission)
+            last = min(sampling.max_new_tokens, drawn + columns - past - length) - 1
+            spans.append((offset, length, prefix, row, start, past))
             reals.append((sampling.temperature, sampling.top_p, sampling.repetition_penalty))
-            integers.append((start, 0, sampling.top_k, key, sampling.min_new_tokens, last))
+            integers.append((start, drawn, sampling.top_k, key, sampling.min_new_tokens, last))
+            positions.append(torch.arange(past, past + length))
+            offset += length
         bucket = self.prefill_graphs.bucket
-        spans += [(0, 0, 0, self.cache.scratch, 0)] * (bucket(len(spans), 8) - len(spans))
+        spans += [(0, 0, 0, self.cache.scratch, 0, 0)] * (bucket(len(spans), 8) - len(spans))
         table = torch.tensor(spans, device=self.device)
         rows = table[: len(entries), 3]
         self.reals[:, rows] = torch.tensor(reals, dtype=torch.float32, device=self.device).T
         self.integers[:, rows] = torch.tensor(integers, device=self.device).T
 
-        x = self.decoder.embed([admission.prompt for admission in admissions], rows)
-        fillers = bucket(len(x), 64) - len(x)
-        positions = torch.cat([torch.arange(length) for length in (*lengths, fillers)])
-        x, positions = F.pad(x, (0, 0, 0, fillers)), (positions % columns).to(self.device)
-        ends = self.prefill_graphs.run(self._read, x, positions, table)
+        fillers = bucket(offset, 64) - offset
+        ends = self.prefill_graphs.run(
+            self._read,
+            F.pad(self.decoder.embed([a.prompt for a in admissions], rows), (0, 0, 0, fillers)),
+            F.pad(torch.cat(positions), (0, fillers)).to(self.device),
+            table,
+        )
         self.decoder.hidden[rows] = ends[: len(rows)]
 
     def step(
@@ -102,11 +106,12 @@ class ActiveBatch:
         starts, counts, top_k, keys, least, last = self.integers.index_select(1, rows).unbind()
         temperature, top_p, penalty = self.reals.index_select(1, rows).unbind()
         starts = torch.where(rows == cache.scratch, column, starts)
+        positions = (column - starts).remainder_(cache.shape.columns)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             return decode_attention(q, k, v, cache.layers[layer], rows, starts, column)
 
-        draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= least)
+        draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= least, positions)
         tokens, stopped = self.decoder.step(rows, draw, attend)
         # A row that has ended rides on to the end of a run of steps, but keeps its count in range.
         self.integers[1].index_copy_(0, rows, torch.minimum(counts + 1, last))
@@ -120,6 +125,16 @@ class ActiveBatch:
         if not np.array_equal(listed, self._listed):
             self.index.copy_(torch.from_numpy(listed))
             self._listed = listed
+
+    def _place(self, row: int, length: int, admission: Admission) -> int:
+        """A row's start column. A parked row stays where it is until it is about to draw."""
+        past = admission.past
+        if admission.prompt.draws or not past:
+            start = (self.column_on_host - past - length) % self.cache.shape.columns
+            if past and start != self._starts[row]:
+                self.cache.move(row, past, self._starts[row], start)
+            self._starts[row] = start
+        return self._starts[row]
 
     def _read(self, x: Tensor, positions: Tensor, spans: Tensor) -> Tensor:
         """The layers' output at the end of each span."""

@@ -19,7 +19,7 @@ class Line(NamedTuple):
     dry_at: Any  # infinite unless it is a listener
     served_at: Any
     # The rest is about its first segment, and zero while it has none.
-    seated: Any = 0
+    seated: Any = 0  # and not parked short of its next chunk
     chunk_seconds: Any = 0  # of audio
     positions: Any = 0  # still to prefill
     tokens_needed: Any = 0  # for the next chunk
@@ -32,14 +32,18 @@ def _line(job: Job) -> Line:
     if not job.segments:
         return Line(*figures)
     segment = job.segments[0]
-    seconds, seated = segment.prompt.cadence.token_seconds, segment.seated
+    short = segment.parked and len(segment.tokens) < segment.tokens_needed
+    if short and not segment.part:  # it is waiting for its caller's text
+        return Line(*figures)
+    seconds, seated = segment.prompt.cadence.token_seconds, segment.seated and not short
+    drawing = segment.drawn is None
     return Line(
         *figures,
         seated,
         segment.chunk_tokens * seconds,
-        0 if seated else segment.positions,
-        segment.tokens_needed if segment.length is None else 0,
-        segment.joined if seated else inf,
+        segment.positions,
+        segment.tokens_needed - (segment.drawn or 0) if drawing or not seated else 0,
+        segment.joined if drawing else inf,
         1 / seconds,
     )
 

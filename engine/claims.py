@@ -20,6 +20,7 @@ class Claims:
         # Running jobs that want a seat: for their first segment, or else for a later one.
         self._due: Jobs = {}
         self._ahead: Jobs = {}
+        self._parked: Jobs = {}  # their first segment has a seat, and another part to read
         self._lanes = Counter[Lane]()  # their jobs, started or not
 
     @property
@@ -33,8 +34,11 @@ class Claims:
     def update(self, job: Job) -> None:
         """File a running job afresh."""
         wanted = None
-        if job.segments and not job.segments[-1].seated and not job.held_back:
+        if job.segments and job.segments[0].parked and job.segments[0].part:
+            wanted = self._parked
+        elif job.segments and not job.segments[-1].seated and not job.held_back:
             wanted = self._ahead if job.segments[0].seated else self._due
+        if wanted is not None:
             wanted[job] = None
         self._withdraw(job, keep=wanted)
 
@@ -46,8 +50,13 @@ class Claims:
 
     def strongest_first(self, outlook: Outlook, *, starved: bool) -> Iterator[Segment]:
         """Listeners, starved background work, new streams, and then the rest of the background."""
-        if not any(lane.has_seat(background=False) for lane in self._lanes):
-            return
+        yield from (job.segments[0] for job in self._parked if job.streamed)
+        if any(lane.has_seat(background=False) for lane in self._lanes):
+            yield from self._unseated(outlook, starved)
+        if self._parked and (starved or not outlook.line.seated[outlook.starting].any()):
+            yield from (job.segments[0] for job in self._parked if not job.streamed)
+
+    def _unseated(self, outlook: Outlook, starved: bool) -> Iterator[Segment]:
         streams = (job for job in self._due if job.streamed)
         for job in sorted(streams, key=lambda job: job.dry_at or outlook.now):
             yield job.segments[0]
@@ -72,11 +81,11 @@ class Claims:
 
         if (
             any(lane.has_seat(background=True) for lane in self._lanes)
-            and not outlook.starting.any()
+            and not outlook.line.token_rate[outlook.starting].any()
         ):
             yield from background
             for job in self._ahead:
-                yield from job.segments
+                yield from (later for later in job.segments if not later.seated)
 
     def _background(self) -> Iterator[Segment]:
         turn = attrgetter("served_at")
@@ -86,6 +95,6 @@ class Claims:
                 yield job.segments[0]
 
     def _withdraw(self, job: Job, keep: Jobs | None = None) -> None:
-        for jobs in (self.new_streams, self.new_background, self._due, self._ahead):
+        for jobs in (self.new_streams, self.new_background, self._due, self._ahead, self._parked):
             if jobs is not keep:
                 jobs.pop(job, None)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from stretto.engine.errors import SynthesisError
 from stretto.engine.host import wait_for_device
@@ -55,19 +54,24 @@ class Feeder:
         seed = secrets.randbits(63) if request.seed is None else request.seed
         count = 0
         try:
-            async for offset, text in _texts(job, request.text, more):
-                prompts = model.prompts(replace(request, text=text) if offset else request)
-                if not job.segments and (job.dry_at or 0) < scheduler.clock():
+            async for prompts in _readings(job, model, request, more):
+                if (
+                    not any(s.drawn is None for s in job.segments)
+                    and (job.dry_at or 0) < scheduler.clock()
+                ):
                     job.dry_at = None  # A gap while the caller was writing is not a stall.
-                threads = self._later if count else self._first
-                while (prompt := await run_in(threads, _next, job, prompts)) and not job.ended:
-                    if offset:
-                        start, end = prompt.text_span
-                        prompt = replace(prompt, text_span=(offset + start, offset + end))
+                while not job.ended:
+                    threads = self._later if count else self._first
+                    prompt = await run_in(threads, _next, job, prompts)
+                    if prompt is None or job.ended:
+                        break
                     scheduler.add(job, prompt, derive_key(seed, count))
-                    count, threads = count + 1, self._later
+                    count += 1
                     self._wake()
                     await job.drained_to(SEGMENTS_IN_FLIGHT - 1)
+                if more is not None:  # a parked segment may have been waiting for this text
+                    scheduler.post(job)
+                    self._wake()
             if not count:
                 raise InputError("The text has nothing to say.", "input")
             scheduler.close_input(job)
@@ -81,28 +85,33 @@ class Feeder:
         await job.drained_to(0)
 
 
-async def _texts(
-    job: Job, first: str, more: AsyncIterable[str] | None
-) -> AsyncIterator[tuple[int, str]]:
-    """Each text that has something to say, and where it starts in all of them joined."""
-    yield 0, first
+async def _readings(
+    job: Job, model: Model, request: Request, more: AsyncIterable[str] | None
+) -> AsyncIterator[Iterator[Prompt]]:
+    """The lazy prompts of each piece of text, as it comes."""
     if more is None:
+        yield model.prompts(request)
         return
-    offset, texts = len(first), aiter(more)
-    while not job.ended:
-        coming = asyncio.ensure_future(anext(texts, None))
-        try:
-            while not coming.done() and not job.ended:
-                job.has_room.clear()  # which the job's end sets, too
-                coming.add_done_callback(lambda _: job.has_room.set())
-                await job.has_room.wait()
-        finally:
-            coming.cancel()
-        if job.ended or (text := coming.result()) is None:
-            return
-        if has_speech(text):
-            yield offset, text
+    reader, texts, offset = model.reader(request), aiter(more), 0
+    text: str | None = request.text
+    while text is not None:
+        if not offset or has_speech(text):
+            yield reader.write(text, offset)
         offset += len(text)
+        text = await _unless_ended(job, anext(texts, None))
+    yield reader.close()
+
+
+async def _unless_ended(job: Job, text: Awaitable[str | None]) -> str | None:
+    coming = asyncio.ensure_future(text)
+    coming.add_done_callback(lambda _: job.has_room.set())  # which the job's end sets, too
+    try:
+        while not coming.done() and not job.ended:
+            job.has_room.clear()
+            await job.has_room.wait()
+    finally:
+        coming.cancel()
+    return None if job.ended else coming.result()
 
 
 def _next(job: Job, prompts: Iterator[Prompt]) -> Prompt | None:

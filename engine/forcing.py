@@ -6,7 +6,7 @@ In 16 bits a rounding error can flip a draw, after which two correct runs have n
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, count
+from itertools import count
 from typing import Any
 
 import torch
@@ -78,13 +78,23 @@ def plain_logits(model: Model, prompt: Prompt) -> Tensor:
     rows, decoder = torch.arange(len(spans), device=spec.device), model.decoder(len(spans) + 1)
     with backend.using("torch"), Forced() as forced:
         positions = torch.cat([torch.arange(span.length) for span in spans]).to(spec.device)
-        ends = [end - 1 for end in accumulate(span.length for span in spans)]
+        lengths = torch.tensor([span.length for span in spans], device=spec.device)
+        ends = lengths.cumsum(0) - 1
         decoder.hidden[rows] = decoder.layers(decoder.embed([prompt], rows), positions, attend)[
             ends
         ]
         for step in range(STEPS):
             ones, counts = torch.ones_like(rows), torch.full_like(rows, step)
             may_stop = counts >= spec.sampling.min_new_tokens
-            draw = Draw(ones.float(), ones, ones.float(), ones.float(), ones, counts, may_stop)
+            draw = Draw(
+                ones.float(),
+                ones,
+                ones.float(),
+                ones.float(),
+                ones,
+                counts,
+                may_stop,
+                lengths + step,
+            )
             decoder.step(rows, draw, attend)
     return torch.cat(forced.logits)

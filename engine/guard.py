@@ -23,11 +23,11 @@ FAULTS = {
 
 
 def fault_in_tokens(segment: Segment, chunk: Chunk) -> str | None:
-    if segment.length == 0:
+    if not chunk.stop:
         return "empty"
     if not segment.job.guarded:
         return None
-    if segment.length == segment.limit:
+    if segment.complete and segment.drawn == segment.limit:
         return "runaway"
     seconds = chunk.prompt.cadence.model_seconds
     window, longest = round(LOOP_SECONDS / seconds), round(LONGEST_CYCLE_SECONDS / seconds)

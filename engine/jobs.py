@@ -40,11 +40,23 @@ class Pool:
         return [self.free.pop() for _ in range(count)]
 
 
+@dataclass
+class Allowance:
+    """The bytes that the budget leaves for vocoder state that varies with the segment."""
+
+    size: int = 0
+    taken: int = 0
+
+    def allows(self, more: int) -> bool:
+        """A segment that is alone may always try."""
+        return not more or not self.taken or self.taken + more <= self.size
+
+
 class Lane:
     """One model, as the scheduler sees it."""
 
-    def __init__(self, name: str, spec: Spec, rows: Pool) -> None:
-        self.name, self.spec = name, spec
+    def __init__(self, name: str, spec: Spec, rows: Pool, allowance: Allowance) -> None:
+        self.name, self.spec, self.allowance = name, spec, allowance
         self.rows = rows  # of the cache, shared by the models of one shape
         self.slots = Pool(rows.size)  # of the vocoder
         self.roster = Roster(rows.size, rows.size, spec.sampling.max_new_tokens, spec.codes)
@@ -66,23 +78,39 @@ class Segment:
 
     rows: list[int] = field(default_factory=list)
     slot: int | None = None
-    joined: int = 0  # the roster's step count when it was seated
-    length: int | None = None  # in tokens, once it has ended
+    part: Prompt | None = None  # what the next prefill would read: the prompt, or a later part
+    read: int = 0  # positions prefilled
+    joined: int = 0  # the roster's step count, less its tokens
+    drawn: int | None = 0  # tokens; None while it is in the batch, where the roster counts them
+    text_span: tuple[int, int] = (0, 0)
     voiced: int = 0  # tokens given to the vocoder
     chunks: int = 0
     held: list[Audio] = field(default_factory=list)  # audio that the guard has yet to pass
     sent: int = 0  # samples
     audible: bool = False
 
+    def __post_init__(self) -> None:
+        self.part = self.prompt
+
     @property
     def seated(self) -> bool:
         return self.slot is not None
 
     @property
+    def parked(self) -> bool:
+        """Whether it keeps its rows outside the batch, between two parts of its prompt."""
+        return bool(self.rows) and self.drawn is not None
+
+    @property
+    def complete(self) -> bool:
+        """Whether it has drawn its last token."""
+        return self.seated and not self.rows
+
+    @property
     def limit(self) -> int:
         """The most tokens that it may have."""
         job, prompt = self.job, self.prompt
-        room = job.lane.spec.cache.columns - max(span.length for span in prompt.spans)
+        room = job.lane.spec.cache.columns - self.read
         plausible = prompt.most_tokens if job.guarded and prompt.most_tokens else room
         return min(job.sampling.max_new_tokens, room, plausible)
 
@@ -90,12 +118,13 @@ class Segment:
     def tokens(self) -> NDArray[np.int64]:
         """[drawn so far, codes], once it is seated."""
         roster = self.job.lane.roster
-        drawn = roster.steps - self.joined if self.length is None else self.length
+        drawn = roster.steps - self.joined if self.drawn is None else self.drawn
         return roster.tokens[self.slot, :drawn]
 
     @property
     def positions(self) -> int:
-        return sum(span.length for span in self.prompt.spans)
+        """Those that are waiting to be prefilled."""
+        return sum(span.length for span in self.part.spans) if self.part else 0
 
     @property
     def chunk_tokens(self) -> int:
@@ -121,7 +150,7 @@ class Segment:
             tokens=tokens[:stop] if self.job.streamed else tokens,
             start=self.voiced,
             stop=stop,
-            last=stop == self.length,
+            last=self.complete and stop == len(tokens),
             key=self.key,
             noise_scale=self.job.sampling.noise_scale,
         )
@@ -170,9 +199,7 @@ class Job:
         segment.sent += len(audio)
         if last:
             end = self.made_samples + len(audio)
-            timestamp = Timestamp(
-                (end - segment.sent) / rate, end / rate, *segment.prompt.text_span
-            )
+            timestamp = Timestamp((end - segment.sent) / rate, end / rate, *segment.text_span)
             audio = np.concatenate([audio, np.zeros(segment.prompt.pause_samples, audio.dtype)])
         elif not len(audio):
             return

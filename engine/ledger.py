@@ -14,7 +14,7 @@ from stretto.engine.board import Board
 from stretto.engine.claims import Claims
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.jobs import Job, Lane, Segment, Timestamp
-from stretto.engine.plans import Outcome, Plan, Prefill, Step, Vocode
+from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
 from stretto.kernels.noise import derive_key
 from stretto.models.contract import Audio, Prompt
 
@@ -54,22 +54,40 @@ class Ledger:
         if not job.segments:
             self.end(job)
 
-    def seat(self, segment: Segment) -> None:
-        """The caller posts the job afterwards."""
-        job, lane = segment.job, segment.job.lane
-        segment.rows = lane.rows.take(len(segment.prompt.spans))
-        [segment.slot] = lane.slots.take(1)
-        lane.roster.join(segment)
+    def seat(self, segment: Segment) -> Admission:
+        """Set a segment's next part to be prefilled. The caller posts the job afterwards."""
+        job, lane, part = segment.job, segment.job.lane, segment.part
+        assert part is not None
         if job.queued_seconds is None:
             job.queued_seconds = self.clock() - job.served_at
+        if not segment.seated:
+            segment.rows = lane.rows.take(len(part.spans))
+            [segment.slot] = lane.slots.take(1)
+            lane.allowance.taken += part.state_bytes
+        drawn = len(segment.tokens)
+        past, segment.part, segment.text_span = segment.read + drawn, None, part.text_span
+        segment.read += max(span.length for span in part.spans)
+        if part.draws:
+            lane.roster.join(segment)
+        return Admission(part, tuple(segment.rows), job.sampling, segment.key, past, drawn)
 
     def post(self, job: Job) -> None:
-        """Make a change to a running job known to the planner."""
-        if job.queued_seconds is not None and not job.ended:
-            if job.lane not in self.boards:
-                self.boards[job.lane] = Board()
-            self.boards[job.lane].post(job)
-            self.claims.update(job)
+        """Make a change to a running job, or to its text, known to the planner."""
+        if job.queued_seconds is None or job.ended:
+            return
+        if job.segments and (first := job.segments[0]).parked and not first.part:
+            assert first.prompt.sequel is not None
+            first.part = first.prompt.sequel.take(first.tokens)
+            if (
+                first.positions
+                and first.read + first.positions + len(first.tokens) >= job.lane.spec.cache.columns
+            ):
+                self.end(job, SynthesisError("A segment has outgrown its row of the cache."))
+                return
+        if job.lane not in self.boards:
+            self.boards[job.lane] = Board()
+        self.boards[job.lane].post(job)
+        self.claims.update(job)
 
     def record(self, plan: Plan, outcome: Outcome) -> None:
         """Take in what came of a plan. Jobs may have ended while it ran."""
@@ -78,7 +96,7 @@ class Ledger:
         for index, error in outcome.failures.items():
             self.end(plan.segments[index].job, error)
         if isinstance(plan, Prefill):
-            positions = sum(segment.positions for segment in plan.segments)
+            positions = sum(span.length for each in plan.admissions for span in each.prompt.spans)
             return plan.lane.pace.prefill.record(outcome.seconds, positions)
         return self._record_audio(plan, outcome)
 
@@ -100,6 +118,8 @@ class Ledger:
         # Later segments start again too. Keeping their seats could leave this one without.
         for index, old in enumerate(list(job.segments)):
             self._release(old)
+            if old.prompt.sequel:
+                old.prompt.sequel.rewind()
             job.segments[index] = Segment(job, old.prompt, old.key, old.retries)
         return self.post(job)
 
@@ -136,8 +156,12 @@ class Ledger:
             return
         lane.pace.step.record(outcome.seconds, len(outcome.drawn))
         self.batch_sizes[len(plan.rows)] += len(outcome.drawn)
-        for segment in lane.roster.record(plan.rows, outcome.drawn):
-            self._leave_batch(segment)
+        for segment, stop in lane.roster.record(plan.rows, outcome.drawn):
+            sequel = segment.prompt.sequel
+            if sequel and len(segment.tokens) < segment.limit and sequel.resumes_after(stop):
+                lane.roster.leave(segment)
+            else:
+                self._leave_batch(segment)
             self.post(segment.job)
 
     def _record_audio(self, plan: Vocode, outcome: Outcome) -> None:
@@ -161,9 +185,7 @@ class Ledger:
                 held, segment.held = segment.held, []
                 job.deliver(segment, np.concatenate(held), now, last=chunk.last)
             if chunk.last:
-                pace.speech.record(
-                    chunk.stop * chunk.prompt.cadence.token_seconds, segment.positions
-                )
+                pace.speech.record(chunk.stop * chunk.prompt.cadence.token_seconds, segment.read)
                 self._release(job.segments.popleft())
                 job.has_room.set()
                 if job.prepared and not job.segments:
@@ -180,4 +202,5 @@ class Ledger:
         self._leave_batch(segment)
         if segment.slot is not None:
             segment.job.lane.slots.free.append(segment.slot)
+            segment.job.lane.allowance.taken -= segment.prompt.state_bytes
             segment.slot = None

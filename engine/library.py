@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stretto.engine.errors import OverloadedError
-from stretto.engine.jobs import Lane, Pool
+from stretto.engine.jobs import Allowance, Lane, Pool
 from stretto.engine.memory import MIB, Budget
 from stretto.engine.worker import Worker
 from stretto.kernels.cache import CacheShape
@@ -20,7 +20,7 @@ from stretto.models.registry import files_in
 
 log = logging.getLogger(__name__)
 
-CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models
+CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models, or their state
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,12 @@ class Library:
         self._on_demand: dict[str, Resident] = {}
         self._held: list[Resident] = []  # on-demand models in memory, those being retired too
         self._last_size = 0
-        budget.fit([model.spec for model in models.values()], CACHE_SHARE if discover else 1)
+        self._allowance = Allowance()
+        specs = [model.spec for model in models.values()]
+        budget.fit(specs, CACHE_SHARE if discover or any(spec.elastic for spec in specs) else 1)
         for name, model in models.items():
             self._seat(self.pinned[name], model)
+        self._recount()
         self.start()
 
     def start(self) -> None:
@@ -128,6 +131,7 @@ class Library:
                 await asyncio.to_thread(self._worker.speed_up, resident.lane)
                 self._last_size = spec.weight_bytes + resident.lane.slots.size * spec.slot_bytes
                 self._held.append(resident)
+                self._recount()
         except BaseException:
             del self._on_demand[resident.name]
             raise
@@ -145,18 +149,22 @@ class Library:
                 await self._released.wait()
             self._held.remove(leaver)
             self._worker.remove(leaver.lane)
+            self._recount()
             log.info("Unloaded %r.", leaver.name)
 
     def _seat(self, resident: Resident, model: Model) -> None:
         spec = model.spec
         rows = self._budget.rows[spec.cache]
         pool = self._pools.setdefault(spec.cache, Pool(rows))
-        resident.model, resident.lane = model, Lane(resident.name, spec, pool)
+        resident.model, resident.lane = model, Lane(resident.name, spec, pool, self._allowance)
         self._worker.add(resident.lane, model)
         log.info(
             "%r has a cache of %d rows and %d columns, in a memory budget of %d MiB.",
             resident.name, rows, spec.cache.columns, self._budget.limit // MIB,
         )  # fmt: skip
+
+    def _recount(self) -> None:
+        self._allowance.size = self._budget.limit - self._budget.used(self._specs())
 
     def _specs(self) -> list[Spec]:
         return [resident.model.spec for resident in self.loaded]

@@ -22,6 +22,8 @@ class Admission(NamedTuple):
     rows: tuple[int, ...]  # one for each span
     sampling: Sampling
     key: int
+    past: int = 0  # positions that a parked row already has
+    drawn: int = 0  # tokens among those
 
 
 class Prefill(NamedTuple):

@@ -22,7 +22,7 @@ class Roster:
         self.segments: dict[int, Segment] = {}  # by their first row
         self.tokens = np.empty((slots, most_tokens + 1, codes), np.int64)  # and one for overshoot
         self._active = np.zeros(rows, bool)
-        # For a segment's first row: its slot, the step it joined at, and its limit. Else zeros.
+        # For a segment's first row: its slot, `joined` and its limit. Else zeros.
         self._entries = np.zeros((rows, 3), np.int64)
 
     def rows(self) -> Integers:
@@ -33,18 +33,21 @@ class Roster:
         return int(self._entries[:, 1:].sum(axis=1).max()) - self.steps
 
     def join(self, segment: Segment) -> None:
-        segment.joined = self.steps
+        segment.joined, segment.drawn = self.steps - len(segment.tokens), None
         self.segments[segment.rows[0]] = segment
         self._active[segment.rows] = True
-        self._entries[segment.rows[0]] = segment.slot, self.steps, segment.limit
+        self._entries[segment.rows[0]] = segment.slot, segment.joined, segment.limit
 
     def leave(self, segment: Segment) -> None:
-        del self.segments[segment.rows[0]]
+        self.segments.pop(segment.rows[0], None)
         self._active[segment.rows] = False
         self._entries[segment.rows[0]] = 0
 
-    def record(self, rows: Integers, drawn: Integers) -> list[Segment]:
-        """Store [steps, rows, codes and stop flag]. Returns the segments that have ended."""
+    def record(self, rows: Integers, drawn: Integers) -> list[tuple[Segment, Integers]]:
+        """Store [steps, rows, codes and stop flag].
+
+        Returns the segments that have stopped, each with the codes that it stopped on.
+        """
         firsts = np.flatnonzero(self._entries[rows, 2])
         rows, drawn = rows[firsts], drawn[:, firsts]
         slots, joined, limits = self._entries[rows].T
@@ -53,8 +56,9 @@ class Roster:
         self.steps += len(drawn)
 
         lengths = np.where(drawn[..., -1], np.minimum(places, limits), limits).min(axis=0)
-        ended = []
+        stopped = []
         for index in np.flatnonzero(lengths <= self.steps - joined).tolist():
-            ended.append(segment := self.segments[rows[index]])
-            segment.length = int(lengths[index])
-        return ended
+            segment = self.segments[rows[index]]
+            segment.drawn = int(lengths[index])
+            stopped.append((segment, self.tokens[segment.slot, segment.drawn]))
+        return stopped

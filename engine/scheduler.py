@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from stretto.engine import guard
 from stretto.engine.deadlines import Outlook
-from stretto.engine.jobs import Lane, Segment
+from stretto.engine.jobs import Lane
 from stretto.engine.ledger import Ledger
-from stretto.engine.plans import Admission, Plan, Prefill, Step, Vocode
+from stretto.engine.plans import Plan, Prefill, Step, Vocode
 
 BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
 STEP_SECONDS, MOST_STEPS = 0.01, 16  # the bounds of a run of steps between two decisions
@@ -50,34 +50,35 @@ class Scheduler(Ledger):
 
     def _admit(self, outlook: Outlook, starved: bool) -> Prefill | None:
         """Seat the first segment that has a claim, and those of its model that fit with it."""
-        seated: list[Segment] = []
+        plan: Prefill | None = None
         full: set[Lane] = set()  # nobody overtakes a segment that is waiting for seats
-        cost, alone = 0.0, False
+        cost = 0.0
         for segment in self.claims.strongest_first(outlook, starved=starved):
             job, lane = segment.job, segment.job.lane
-            if segment.seated or lane in full or (seated and lane is not seated[0].job.lane):
+            if not segment.part or (plan and (lane is not plan.lane or segment in plan.segments)):
                 continue
             ahead = segment is not job.segments[0]
-            if len(lane.rows.free) < len(segment.prompt.spans):
-                full.add(lane)
-            elif lane.has_seat(background=ahead or not job.streamed):
-                cost += lane.pace.prefill.each * segment.positions
-                needed = not ahead and (job is outlook.most_urgent or (seated and job.dry_at))
-                if (seated and cost > BATCH_SECONDS) or (
-                    cost > outlook.spare_seconds and not needed
+            if not segment.parked:
+                # Work done ahead of its turn leaves as much memory again for others.
+                state = segment.prompt.state_bytes * (2 if ahead else 1)
+                if len(lane.rows.free) < len(segment.part.spans) or not lane.allowance.allows(
+                    state
                 ):
-                    break
-                alone = alone or not lane.roster.segments
-                self.seat(segment)
-                seated.append(segment)
-                if not lane.has_seat(background=False):
-                    break
-        if not seated:
-            return None
-        for segment in seated:
+                    full.add(lane)
+                if lane in full or not lane.has_seat(background=ahead or not job.streamed):
+                    continue
+            cost += lane.pace.prefill.each * segment.positions
+            needed = not ahead and (job is outlook.most_urgent or (plan and job.dry_at))
+            if (plan and cost > BATCH_SECONDS) or (cost > outlook.spare_seconds and not needed):
+                break
+            plan = plan or Prefill(lane, [], [], alone=not lane.roster.segments)
+            plan.segments.append(segment)
+            plan.admissions.append(self.seat(segment))
+            if not lane.has_seat(background=False):
+                break
+        for segment in plan.segments if plan else ():
             self.post(segment.job)
-        admissions = [Admission(s.prompt, tuple(s.rows), s.job.sampling, s.key) for s in seated]
-        return Prefill(seated[0].job.lane, seated, admissions, alone)
+        return plan
 
     def _urgency(
         self, outlook: Outlook, starved: bool, eligible: NDArray[np.bool_] | None

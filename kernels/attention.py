@@ -34,8 +34,9 @@ def prefill_attention(
 ) -> Tensor:
     """Attend within each of several packed sequences, and write each to its row of the cache.
 
-    A row of `spans` is (offset, length, prefix, cache row, start column). The first `prefix`
-    positions see each other and nothing later; the rest see the prefix and are causal.
+    A row of `spans` is (offset, length, prefix, cache row, start column, past). The first `prefix`
+    positions see each other and nothing later; the rest see the prefix and are causal. All see the
+    `past` positions that the row already has from its start, and are written after those.
     No span is longer than `longest`. A span may be empty, and a token in none gets any result.
     """
     if longest > cache_layer.shape[3]:
@@ -126,14 +127,18 @@ def _prefill_twin(
 ) -> Tensor:
     columns = cache_layer.shape[3]
     out = q.new_empty(q.shape)
-    for offset, length, prefix, row, start in spans.tolist():
+    for offset, length, prefix, row, start, past in spans.tolist():
         if not length:
             continue
         span = slice(offset, offset + length)
         queries, keys, values = (x[None, span].transpose(1, 2) for x in (q, k, v))
-        positions = torch.arange(length, device=q.device)
-        cache_layer[:, row].index_copy_(2, (start + positions) % columns, torch.cat((keys, values)))
-        visible = positions <= positions.clamp(min=prefix - 1)[:, None] if prefix > 1 else None
+        positions = torch.arange(-past, length, device=q.device)
+        cells, visible = (start + past + positions) % columns, None
+        cache_layer[:, row].index_copy_(2, cells[past:], torch.cat((keys, values)))
+        if past:
+            keys, values = cache_layer[:, row].index_select(2, cells).split(1)
+        if past or prefix > 1:
+            visible = positions <= positions[past:].clamp(min=prefix - 1)[:, None]
         attended = scaled_dot_product_attention(
             queries, keys, values, visible, is_causal=visible is None, enable_gqa=True
         )

@@ -238,7 +238,7 @@ def _prefill_kernel(
     first_query = tl.program_id(0) * BLOCK_QUERIES
     head, heads = tl.program_id(1), tl.num_programs(1)
     kv_head = head // GROUP
-    span_ptr = spans_ptr + tl.program_id(2) * 5
+    span_ptr = spans_ptr + tl.program_id(2) * 6
     length = tl.load(span_ptr + 1).to(tl.int32)
     if first_query >= length:
         return
@@ -253,9 +253,10 @@ def _prefill_kernel(
     own = first_query + tl.arange(0, BLOCK_QUERIES)[:, None]
     in_own = (own < length) & (dims < DIM)
 
+    ring = (tl.load(span_ptr + 3) * (heads // GROUP) + kv_head) * columns * DIM
+    start, past = tl.load(span_ptr + 4).to(tl.int32), tl.load(span_ptr + 5).to(tl.int32)
     if head % GROUP == 0:
-        ring = (tl.load(span_ptr + 3) * (heads // GROUP) + kv_head) * columns * DIM
-        cells = _wrap(tl.load(span_ptr + 4).to(tl.int32) + own, columns) * DIM + dims
+        cells = _wrap(start + past + own, columns) * DIM + dims
         own_keys = tl.load(k_ptr + own * k_token_stride + dims, in_own)
         tl.store(key_cache_ptr + ring + cells, own_keys, in_own)
         own_values = tl.load(v_ptr + own * v_token_stride + dims, in_own)
@@ -266,6 +267,15 @@ def _prefill_kernel(
     peak = tl.full([BLOCK_QUERIES], -float("inf"), tl.float32)
     mass = tl.zeros([BLOCK_QUERIES], tl.float32)
     weighted = tl.zeros([BLOCK_QUERIES, BLOCK_DIM], tl.float32)
+    for first in range(0, past, BLOCK_KEYS):
+        positions = first + tl.arange(0, BLOCK_KEYS)
+        in_block = (positions[:, None] < past) & (dims < DIM)
+        old = _wrap(start + positions, columns)[:, None] * DIM + dims
+        keys = tl.load(key_cache_ptr + ring + old, in_block, other=0.0)
+        values = tl.load(value_cache_ptr + ring + old, in_block, other=0.0)
+        peak, mass, weighted = _attend(
+            queries, keys, values, positions[None, :] < past, scale, peak, mass, weighted
+        )
     horizons = tl.minimum(tl.maximum(own + 1, prefix), length)
     end = tl.minimum(tl.maximum(first_query + BLOCK_QUERIES, prefix), length)
     for first in range(0, end, BLOCK_KEYS):

@@ -40,3 +40,10 @@ class KVCache:
             device=device,
         )
         self.layers = [self.data[layer] for layer in range(shape.layers)]
+
+    def move(self, row: int, length: int, start: int, new_start: int) -> None:
+        """Shift one row's sequence, for a row that has sat out while the column moved on."""
+        ring, columns = self.data[:, :, row], self.shape.columns
+        positions = torch.arange(length, device=ring.device)
+        kept = ring.index_select(3, (start + positions) % columns)
+        ring.index_copy_(3, (new_start + positions) % columns, kept)

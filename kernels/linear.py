@@ -1,7 +1,7 @@
-"""A CPU's linear layer, with float16 weights and float32 arithmetic.
+"""A CPU's linear layer: float32 arithmetic, on weights as narrow as they can be kept exactly.
 
-A small batch's step is bound by reading the weights. Checkpoints are float16, so keeping them that
-way halves the reading and changes no value.
+A small batch's step is bound by reading the weights. Most checkpoints have 16 bits, so keeping them
+that way halves the reading and changes no value.
 """
 
 from __future__ import annotations
@@ -12,34 +12,38 @@ from torch.nn import functional as F
 
 from stretto.kernels import backend, native
 
+TYPES = (torch.float32, torch.float16, torch.bfloat16)  # in the order of c/product.h
 
-class HalfLinear(nn.Module):
+
+class PackedLinear(nn.Module):
     panels: Tensor
     bias: Tensor
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.register_buffer("panels", native.panels(linear.weight.half()))
-        self.register_buffer("bias", linear.bias.detach().contiguous())
+        weight = linear.weight.detach()
+        narrowest = next(
+            (t for t in TYPES[1:] if all(w.to(t).float().equal(w) for w in weight.split(64))),
+            TYPES[0],
+        )
+        bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        self.register_buffer("panels", native.panels(weight.to(narrowest)))
+        self.register_buffer("bias", bias.contiguous())
 
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is [rows, inputs]."""
-        return _op(x, self.panels, self.bias)
+        if x.ndim == 2:
+            return _op(x, self.panels, self.bias)
+        return _op(x.reshape(-1, x.shape[-1]), self.panels, self.bias).view(*x.shape[:-1], -1)
 
 
-def halve_linears(network: nn.Module) -> None:
-    """Replace each float32 linear layer on a CPU that loses nothing by it."""
+def pack_linears(network: nn.Module) -> None:
+    """Replace a network's linear layers, if it is in float32 on a CPU that has the kernel."""
     for parent in list(network.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and _is_halvable(child) and native.library():
-                setattr(parent, name, HalfLinear(child))
-
-
-def _is_halvable(linear: nn.Linear) -> bool:
-    weight = linear.weight
-    fits = linear.bias is not None and len(weight) % native.PANEL == 0
-    on_cpu = weight.is_cpu and weight.dtype == torch.float32
-    return fits and on_cpu and torch.equal(weight.half().float(), weight)
+            if isinstance(child, nn.Linear) and child.out_features % native.PANEL == 0:
+                weight = child.weight
+                if weight.is_cpu and weight.dtype == torch.float32 and native.library():
+                    setattr(parent, name, PackedLinear(child))
 
 
 def _twin(x: Tensor, panels: Tensor, bias: Tensor) -> Tensor:
@@ -50,13 +54,13 @@ def _compiled(x: Tensor, panels: Tensor, bias: Tensor) -> Tensor:
     (rows, inputs), outputs = x.shape, bias.shape[0]
     if inputs != panels.shape[1]:
         raise ValueError(f"{inputs} inputs do not fit weights for {panels.shape[1]}")
-    out = x.new_empty(rows, outputs)
-    native.call("half_linear", rows, inputs, outputs, x.contiguous(), panels, bias, out)
+    out, kind = x.new_empty(rows, outputs), TYPES.index(panels.dtype)
+    native.call("packed_linear", rows, inputs, outputs, x.contiguous(), panels, kind, bias, out)
     return out
 
 
 _op = backend.define(
-    "half_linear(Tensor x, Tensor panels, Tensor bias) -> Tensor",
+    "packed_linear(Tensor x, Tensor panels, Tensor bias) -> Tensor",
     twin=_twin,
     fake=lambda x, _, bias: x.new_empty(x.shape[0], bias.shape[0]),
     compiled=_compiled,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -43,6 +43,7 @@ class Spec:
     dtype: torch.dtype
     codes: int = 1  # in each token
     clones: bool = False  # it takes a `Voice`
+    elastic: bool = False  # its prompts have `state_bytes`, so the caches leave room for those
     languages: tuple[str, ...] = ("auto", "en")
     # Weights that other models may hold too, by the `id` of their owner.
     shared_bytes: Mapping[int, int] = field(default_factory=dict)
@@ -84,6 +85,26 @@ class Prompt:
     pause_samples: int = 0  # of silence after the segment
     most_tokens: int | None = None  # more than its text could need: the guard's bound
     text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
+    state_bytes: int = 0  # of vocoder state beyond `Spec.slot_bytes`, set aside while it is seated
+    sequel: Sequel | None = None
+    draws: bool = True  # false if the sequel's next part comes before any token
+
+
+class Sequel(Protocol):
+    """The further parts of a prompt of one span, which is too long to read at once or is still
+    being written. Between parts its row is parked outside the batch. Both calls must be quick."""
+
+    def resumes_after(self, stop: NDArray[np.int64]) -> bool:
+        """Whether these codes, drawn as the row stopped, only ask for the next part."""
+
+    def take(self, tokens: NDArray[np.int64]) -> Prompt | None:
+        """The part to follow the tokens so far, or None if its text has not been written yet.
+
+        The answer must depend on the text and the tokens alone, never on when it is asked for.
+        """
+
+    def rewind(self) -> None:
+        """The segment is starting again from its first part."""
 
 
 class Draw(NamedTuple):
@@ -96,6 +117,7 @@ class Draw(NamedTuple):
     keys: Tensor  # for the noise generator
     counts: Tensor  # tokens drawn so far
     may_stop: Tensor  # false until the segment has `min_new_tokens`
+    positions: Tensor  # in its row, of the token being drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +143,10 @@ class Decoder(Protocol):
     hidden: Tensor  # [rows, width]: the layers' last output, which the next token is drawn from
 
     def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
-        """Start `rows` afresh, one for each span, and return the spans' inputs, end to end."""
+        """Set the state of `rows`, one for each span, and return the spans' inputs, end to end.
+
+        Set all of it, for a sequel's part too: a row that has stopped may be stepped a few times.
+        """
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """The network, on inputs that each have a position in their span. Run through `Graphs`."""
@@ -154,8 +179,28 @@ class Vocoder(Protocol):
     def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
         """Each chunk's samples. A chunk that starts at 0 starts its slot afresh.
 
-        If this raises, the engine sends each chunk again alone, to find whose fault it was.
+        If this raises, the engine sends each chunk again alone, to find whose fault it was. Keep
+        large state under a weak reference to the chunk's prompt, which goes with its segment.
         """
+
+
+class Reader:
+    """Speaks each piece of a text by itself. A family that can read on through them subclasses it.
+
+    Its iterators are run off the device's thread, and give the segments that they begin.
+    """
+
+    def __init__(self, model: Model, request: Request) -> None:
+        self.model, self.request = model, request
+
+    def write(self, text: str, offset: int) -> Iterator[Prompt]:
+        """`offset` is the piece's place in the whole text."""
+        for prompt in self.model.prompts(replace(self.request, text=text)):
+            start, end = prompt.text_span
+            yield replace(prompt, text_span=(offset + start, offset + end))
+
+    def close(self) -> Iterator[Prompt]:
+        return iter(())
 
 
 class Model(ABC):
@@ -169,6 +214,10 @@ class Model(ABC):
 
         Raises `InputError` before the first prompt if the text cannot be spoken.
         """
+
+    def reader(self, request: Request) -> Reader:
+        """For a request whose text comes in pieces. `request.text` is the first."""
+        return Reader(self, request)
 
     def check_voice(self, voice: Voice) -> None:  # noqa: B027
         """Raise `InputError` if a model that clones could not use this voice."""

@@ -12,6 +12,7 @@ import torch
 
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
+from stretto.models.sharing import yielding
 from stretto.models.source import Source
 from stretto.models.text.lexicon import Lexicon
 
@@ -69,8 +70,7 @@ class Loader:
     def load(self, spec: str) -> Model:
         """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
         family, source = self._resolve(spec)
-        with torch.inference_mode():
-            return family.imported().load(source)
+        return yielding(lambda: family.imported().load(source))
 
     def _resolve(self, spec: str) -> tuple[Family, Source]:
         name, _, revision = spec.partition("@")

@@ -21,6 +21,9 @@ RANGES: dict[str, tuple[float, float]] = {
     "top_p": (0.0, 1.0),
     "repetition_penalty": (0.1, 10.0),
     "noise_scale": (0.0, 2.0),
+    "cfg_scale": (0.0, 10.0),
+    "cfg_frames": (0, 1_000_000),
+    "stop_threshold": (0.0, 1.0),
     "min_new_tokens": (0, 1_000_000),
     "max_new_tokens": (1, 1_000_000),
 }
@@ -61,6 +64,11 @@ class Request:
     noise_scale: float | None = None
     min_new_tokens: int | None = None
     max_new_tokens: int | None = None
+    # Models that have no use for these ignore them.
+    instructions: str | None = None
+    cfg_scale: float | None = None
+    cfg_frames: int | None = None
+    stop_threshold: float | None = None
 
     def __post_init__(self) -> None:
         if not self.text.strip():
@@ -75,7 +83,7 @@ class Request:
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise InputError(f"{name} must be between {low:,} and {high:,}.", name)
-        for name in ("seed", "top_k", "min_new_tokens", "max_new_tokens"):
+        for name in ("seed", "top_k", "cfg_frames", "min_new_tokens", "max_new_tokens"):
             if not isinstance(getattr(self, name), int | None):
                 raise InputError(f"{name} must be a whole number.", name)
         if not isinstance(self.voice, Voice | None):

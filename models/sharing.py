@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
+import torch
+
 Value = TypeVar("Value")
+NICENESS = 7  # about a sixth of a core that the device also wants
 
 _loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _loading = threading.Lock()
@@ -34,6 +40,19 @@ def _digest(path: Path, size: int, modified: int) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
+def yielding(work: Callable[[], Value]) -> Value:
+    """Do heavy work on a thread that gives way to the device's, as a CPU has no other cores."""
+
+    def run() -> Value:
+        if sys.platform == "linux":  # where niceness is a thread's, and its children's
+            os.nice(NICENESS)
+        with torch.inference_mode():
+            return work()
+
+    with ThreadPoolExecutor(1, "yielding") as thread:
+        return thread.submit(run).result()
+
+
 class Recent(Generic[Value]):
     """The values of the keys used last. Callers that miss take turns, and never delay a hit."""
 
@@ -47,7 +66,7 @@ class Recent(Generic[Value]):
             return value
         with self._making:
             if (value := self._find(key)) is None:
-                value = make()
+                value = yielding(make)
                 with self._reading:
                     self._values[key] = value
                     if len(self._values) > self.size:

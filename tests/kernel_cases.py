@@ -101,13 +101,28 @@ def prefill(
     lengths = [length for length, _, _ in prompts]
     packed = heads.projection(sum(lengths), dtype, device)
     spans = [
-        (sum(lengths[:index]), length, prefix, len(prompts) - index, start)
+        (sum(lengths[:index]), length, prefix, len(prompts) - index, start, 0)
         for index, (length, prefix, start) in enumerate(prompts)
     ]
     attended = prefill_attention(
         *heads.split(packed), cache.layers[1], torch.tensor(spans, device=device), max(lengths)
     )
     return attended, cache, list(packed.split(lengths))
+
+
+def prefill_in_parts(heads: Heads, parts: list[int], dtype=torch.float32, device="cpu"):
+    """One sequence that wraps, with an empty span beside it. Otherwise like `prefill`."""
+    total = sum(parts)
+    cache, sequence = (
+        heads.cache(2, total + 3, dtype, device),
+        heads.projection(total, dtype, device),
+    )
+    results = []
+    for part in sequence.split(parts):
+        spans = [(0, len(part), 0, 1, 9, sum(map(len, results))), (0, 0, 0, cache.scratch, 0, 0)]
+        table = torch.tensor(spans, device=device)
+        results.append(prefill_attention(*heads.split(part), cache.layers[1], table, total))
+    return torch.cat(results), cache, [sequence]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Job, Lane, Pool
+from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Allowance, Job, Lane, Pool
 from stretto.engine.plans import Outcome, Prefill, Step
 from stretto.engine.scheduler import Scheduler
 from stretto.kernels.cache import CacheShape
@@ -48,7 +48,7 @@ class Simulation:
         self.device, self.now, self.plans = device or Device(), 0.0, []
         self.rng = np.random.default_rng(0)
         self.scheduler = Scheduler(max_queue, lambda: self.now)
-        self.lane = Lane("model", SPEC, Pool(rows))
+        self.lane = Lane("model", SPEC, Pool(rows), Allowance())
         self.callers = []
         self.run([Caller(0, [64])])  # the warm-up
         self.plans.clear()

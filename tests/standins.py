@@ -196,7 +196,7 @@ class GuidedDecoder:
     def step(self, rows, draw, attend):
         guided, plain = (self.hidden[self.pairs[rows]] @ self.heads / 8).unbind(1)
         logits = (plain + 2 * (guided - plain))[:, :256].reshape(-1, 8)
-        *settings, counts, _ = (field.repeat_interleave(32) for field in draw)
+        *settings, counts, _, _ = (field.repeat_interleave(32) for field in draw)
         positions = 32 * counts + torch.arange(32).repeat(len(rows))
         codes = sample(logits, logits > torch.inf, *settings, positions)[0].view(-1, 32)
         x = self.table[codes + 8 * torch.arange(32)].sum(1) / 6
@@ -245,7 +245,7 @@ def assert_idle(engine):
     health = engine.health()
     assert (health["status"], health["running"], health["queued"]) == ("ok", 0, 0)
     for lane in engine._worker.runners:
-        assert not lane.roster.segments
+        assert not lane.roster.segments and not lane.allowance.taken
         for pool in (lane.rows, lane.slots):
             assert sorted(pool.free) == list(range(pool.size))
 

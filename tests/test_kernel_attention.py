@@ -5,7 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from kernel_cases import DTYPES, HEADS, Heads, assert_close, assert_identical, decode_step, prefill
+from kernel_cases import (
+    DTYPES,
+    HEADS,
+    Heads,
+    assert_close,
+    assert_identical,
+    decode_step,
+    prefill,
+    prefill_in_parts,
+)
 from torch import Tensor
 
 from stretto.kernels import backend
@@ -88,6 +97,16 @@ def test_prefill_matches_dense_attention(heads, dtype):
     assert_holds_only(cache, heads, sequences, starts)
 
 
+@each_layout
+def test_a_prompt_read_in_parts_equals_one_read_whole_and_can_be_moved(heads):
+    attended, cache, sequences = prefill_in_parts(heads, [7, 1, 20])
+    assert_close(attended, dense_attention(heads, sequences[0]))
+    assert_holds_only(cache, heads, sequences, [9])
+    before = cache.data[1, :, 1].roll(-9, 2)[:, :, :28]
+    cache.move(1, 28, 9, 12)
+    assert_identical(cache.data[1, :, 1].roll(-12, 2)[:, :, :28], before)
+
+
 def test_prefill_refuses_a_prompt_longer_than_a_row():
     with pytest.raises(ValueError, match="9 positions do not fit"):
         prefill(Heads(1, 1, 32), [(9, 0, 0)], columns=8)
@@ -97,7 +116,7 @@ def test_a_reused_row_decodes_like_a_fresh_one():
     heads, columns = Heads(4, 2, 32), 16
 
     def generate(cache: KVCache, sequence: Tensor, start: int) -> Tensor:
-        layer, spans = cache.layers[0], torch.tensor([[0, 5, 3, 0, start]])
+        layer, spans = cache.layers[0], torch.tensor([[0, 5, 3, 0, start, 0]])
         results = [prefill_attention(*heads.split(sequence[:5]), layer, spans, 5)]
         for position in range(5, len(sequence)):
             indices = torch.tensor([[0], [start], [(start + position) % columns]])

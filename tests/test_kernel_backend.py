@@ -31,7 +31,7 @@ def arguments_for(op, variant: int = 0) -> tuple:
     *settings, keys, positions = mixed_rows(8, 50).arguments()
     return {
         attention.decode_attention: (*qkv, rows, starts, torch.tensor([3 + variant])),
-        attention.prefill_attention: (*qkv, torch.tensor([[0, 2, 2 * variant, variant, 7]]), 2),
+        attention.prefill_attention: (*qkv, torch.tensor([[0, 2, 2 * variant, variant, 7, 0]]), 2),
         norm.add_layer_norm: (x, residual, weight, bias, 1e-5),
         norm.add_rms_norm: (x, residual, weight, 1e-5),
         sampling.sample: (*settings, keys + variant, positions),

@@ -93,7 +93,7 @@ def launch_decode(heads, batch, dtype, **cache):
 
 def launch_prefill(heads, spans, longest, dtype, **cache):
     inputs = attention_inputs(heads, spans * longest, dtype, **cache)
-    attention_triton.prefill_attention(*inputs, meta(spans, 5), longest)
+    attention_triton.prefill_attention(*inputs, meta(spans, 6), longest)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from kernel_cases import HEADS, assert_close, assert_identical, decode_step
 
 from stretto.kernels import backend, native
-from stretto.kernels.linear import HalfLinear, halve_linears
+from stretto.kernels.linear import TYPES, pack_linears
 from stretto.models.layers.streaming import Conv, tile_convolutions
 
 pytestmark = pytest.mark.skipif(native.library() is None, reason="needs a C compiler with OpenMP")
@@ -36,22 +36,18 @@ def test_attention_equals_its_twin_and_does_not_depend_on_the_column(heads):
     assert_identical(wrapped, decode("auto", 150)[0])
 
 
-def test_half_weights_give_the_same_rows_in_any_batch():
-    plain = torch.nn.Sequential(torch.nn.Linear(37, 48), torch.nn.Linear(48, 32)).half().float()
-    halved, x = copy.deepcopy(plain), torch.randn(101, 74)[:, ::2]
-    halve_linears(halved)
-    assert all(isinstance(layer, HalfLinear) for layer in halved)
-    assert_close(halved(x), plain(x))
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_packed_weights_are_as_narrow_as_is_exact_and_give_the_same_rows_in_any_batch(dtype):
+    plain = torch.nn.Sequential(torch.nn.Linear(37, 48), torch.nn.Linear(48, 32, False))
+    plain = plain.to(dtype).float()
+    packed, x = copy.deepcopy(plain), torch.randn(101, 74)[:, ::2]
+    pack_linears(packed)
+    assert all(layer.panels.dtype == dtype for layer in packed)
+    assert_close(packed(x), plain(x))
     with backend.using("torch"):
-        assert_close(halved(x), plain(x))
+        assert_close(packed(x), plain(x))
     for rows in range(1, 8):
-        assert_identical(halved(x[-rows:]), halved(x)[-rows:])
-
-
-def test_weights_that_need_all_their_bits_keep_them():
-    network = torch.nn.Sequential(torch.nn.Linear(16, 16))
-    halve_linears(network)
-    assert isinstance(network[0], torch.nn.Linear)
+        assert_identical(packed(x[-rows:]), packed(x)[-rows:])
 
 
 @pytest.mark.parametrize(

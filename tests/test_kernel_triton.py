@@ -18,6 +18,7 @@ from kernel_cases import (
     decode_step,
     mixed_rows,
     prefill,
+    prefill_in_parts,
     randn,
     recorded_rows,
     repeated_row,
@@ -94,6 +95,14 @@ def test_prefill(heads, dtype):
     case = (heads, [(75, 67, 50), (1, 0, 79), (0, 0, 0), (19, 0, 0), (6, 6, 7)], 80, dtype, DEVICE)
     attended, cache, _ = prefill(*case)
     expected, expected_cache, _ = twin(prefill, *case)
+    assert_close(attended, expected)
+    assert_identical(cache.data, expected_cache.data)
+
+
+def test_prefill_in_parts():
+    case = Heads(4, 2, 32), [37, 1, 5], torch.float32, DEVICE
+    attended, cache, _ = prefill_in_parts(*case)
+    expected, expected_cache, _ = twin(prefill_in_parts, *case)
     assert_close(attended, expected)
     assert_identical(cache.data, expected_cache.data)
 

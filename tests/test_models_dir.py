@@ -55,7 +55,7 @@ def test_sixteen_callers_get_their_solo_audio_while_models_come_and_go(folder):
     def request(index, model):
         size = 25 + index
         return Request(
-            text="One more. " * (1 + index % 5 // 4), model=model, voice=VOICES[index % 4], seed=index,
+            text="More. " * (1 + index % 5 // 4), model=model, voice=VOICES[index % 4], seed=index,
             stream=index % 2 == 0, min_new_tokens=size, max_new_tokens=size,
         )  # fmt: skip
 

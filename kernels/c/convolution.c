@@ -35,7 +35,8 @@ static void transform(const Job *j, Tile tile, float slope, float *spectrum, lon
                 if (t < j->length) x = AT(j->x + tile.row * j->x_stride + t * j->inputs + c + lane);
                 AT(window[i] + lane) = choose(x > 0, x, x * slope);
             }
-        product(j->points, j->size, j->forward, j->size, window, PANEL, 0, 0, spectrum + c, stride);
+        product(j->points, j->size, j->forward, j->size, window, PANEL, FLOAT32, 0,
+                spectrum + c, stride);
     }
 }
 
@@ -44,7 +45,8 @@ static void restore(const Job *j, Tile tile, const float *spectrum, long stride)
     long count = MIN(j->kept, (results(j) - tile.first + j->dilation - 1) / j->dilation);
     float *out = j->out + tile.row * results(j) * j->outputs + origin;
     for (long c = 0; c < j->outputs; c += PANEL)
-        product(count, j->points, j->inverse, j->points, spectrum + c, stride, 0, j->bias + c, out + c, step);
+        product(count, j->points, j->inverse, j->points, spectrum + c, stride, FLOAT32,
+                j->bias + c, out + c, step);
     for (long i = 0; j->residual && i < count; i++)
         for (long c = i * step; c < i * step + j->outputs; c += LANES)
             AT(out + c) += AT(j->residual + tile.row * j->residual_stride + origin + c);
@@ -73,7 +75,7 @@ void convolve(long threads, const Job *j, float slope) {
             for (long p = j->points * part / parts; p < j->points * (part + 1) / parts; p++)
                 for (long c = 0; c < j->outputs; c += PANEL)
                     product(count, j->inputs, before + p * in_stride, j->inputs,
-                            j->weight + (p * j->outputs + c) * j->inputs, PANEL, 0, 0,
+                            j->weight + (p * j->outputs + c) * j->inputs, PANEL, FLOAT32, 0,
                             after + p * out_stride + c, j->outputs);
             if (j->together) { _Pragma("omp barrier") }
             for (long i = low; i < high; i++)

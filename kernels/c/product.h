@@ -1,7 +1,7 @@
 /* The matrix product that the CPU kernels are built on, in portable vector extensions. */
 #pragma once
 #include <stdint.h>
-#ifdef __F16C__
+#if defined __F16C__ || defined __AVX2__
 #include <immintrin.h>
 #endif
 
@@ -17,10 +17,18 @@ INLINE vec choose(bits condition, vec yes, vec no) {
     return (vec)(((bits)yes & condition) | ((bits)no & ~condition));
 }
 
-INLINE vec load(const void *base, long index, int half) {
-    if (!half) return AT((const float *)base + index);
+enum { FLOAT32, FLOAT16, BFLOAT16 };
+
+INLINE vec load(const void *base, long index, int type) {
+    typedef uint16_t narrow __attribute__((vector_size(2 * LANES), aligned(2)));
+    if (type == FLOAT32) return AT((const float *)base + index);
+    const narrow *stored = (const void *)((const uint16_t *)base + index);
+#ifdef __AVX2__
+    if (type == BFLOAT16) return (vec)((bits)_mm256_cvtepu16_epi32((__m128i)*stored) << 16);
+#endif
+    if (type == BFLOAT16) return (vec)(__builtin_convertvector(*stored, bits) << 16);
 #ifdef __F16C__
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const uint16_t *)base + index)));
+    return _mm256_cvtph_ps((__m128i)*stored);
 #else
     vec wide;
     for (int lane = 0; lane < LANES; lane++) wide[lane] = ((const _Float16 *)base)[index + lane];
@@ -29,15 +37,15 @@ INLINE vec load(const void *base, long index, int half) {
 }
 
 INLINE void block(int rows, long depth, const float *a, long a_stride, const void *b, long b_stride,
-                  int half, const float *bias, float *out, long out_stride) {
+                  int type, const float *bias, float *out, long out_stride) {
     vec low[ROWS], high[ROWS], zero = {0};
     for (int row = 0; row < rows; row++) {
         low[row] = bias ? AT(bias) : zero;
         high[row] = bias ? AT(bias + LANES) : zero;
     }
     for (long k = 0; k < depth; k++) {
-        if (b_stride == PANEL) __builtin_prefetch((const char *)b + k * PANEL * (half ? 2 : 4) + 2048);
-        vec b_low = load(b, k * b_stride, half), b_high = load(b, k * b_stride + LANES, half);
+        if (b_stride == PANEL) __builtin_prefetch((const char *)b + k * PANEL * (type ? 2 : 4) + 2048);
+        vec b_low = load(b, k * b_stride, type), b_high = load(b, k * b_stride + LANES, type);
         for (int row = 0; row < rows; row++) {
             low[row] += a[row * a_stride + k] * b_low;
             high[row] += a[row * a_stride + k] * b_high;
@@ -49,13 +57,13 @@ INLINE void block(int rows, long depth, const float *a, long a_stride, const voi
     }
 }
 
-/* out[rows, PANEL] = a[rows, depth] @ b[depth, PANEL] + bias, where b may be float16.
+/* out[rows, PANEL] = a[rows, depth] @ b[depth, PANEL] + bias, where b is of `type`.
    A row's result does not depend on the other rows, or on how many there are. */
 INLINE void product(long rows, long depth, const float *a, long a_stride, const void *b,
-                    long b_stride, int half, const float *bias, float *out, long out_stride) {
+                    long b_stride, int type, const float *bias, float *out, long out_stride) {
     for (; rows > 0; rows -= ROWS, a += ROWS * a_stride, out += ROWS * out_stride) {
         switch (MIN(rows, ROWS)) { /* a constant count keeps the sums in registers */
-#define CASE(n) case n: block(n, depth, a, a_stride, b, b_stride, half, bias, out, out_stride); break;
+#define CASE(n) case n: block(n, depth, a, a_stride, b, b_stride, type, bias, out, out_stride); break;
             CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
         }
     }

@@ -134,10 +134,6 @@ class Conditioner:
         ids = torch.tensor(phone_ids(run.phones, self.symbols))
         if run.language != "zh":
             return Phones(ids)
-        if self.roberta is None:
-            raise InputError(
-                "Mandarin needs chinese-roberta-wwm-ext-large, which this server could not load.",
-                "language",
-            )
+        assert self.roberta is not None, "without it, the front end refuses Mandarin"
         word2ph = [len(group) for group in run.groups]
         return Phones(ids, self.roberta.features(run.normalized, word2ph).float().cpu())

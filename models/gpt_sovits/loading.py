@@ -50,12 +50,12 @@ def load(source: Source) -> GptSovits:
         roberta_folder = files.find_part(source, pair, files.ROBERTA)
     except LoadError as error:
         log.warning("Mandarin will be refused: it needs RoBERTa. %s", error)
-        roberta = None
+        roberta, lacking = None, {"zh": "It needs RoBERTa, which this server could not load."}
     else:
-        roberta = shared(Roberta, roberta_folder, device, dtype)
+        roberta, lacking = shared(Roberta, roberta_folder, device, dtype), {}
 
     g2pw = files.find_near(source, pair, *files.G2PW)
-    front_end = FrontEnd(v1=v1, lexicon=source.lexicon, g2pw=g2pw)
+    front_end = FrontEnd(v1=v1, lexicon=source.lexicon, g2pw=g2pw, lacking=lacking)
     front_end.warm(["zh"] if g2pw else [])
     log.info("Loaded GPT-SoVITS %s from %s and %s", sovits.version, *pair)
     conditioner = Conditioner(front_end, timbre, hubert, speaker, roberta, v1=v1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from stretto.kernels.linear import halve_linears
+from stretto.kernels.linear import pack_linears
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.conditioning import (
@@ -57,7 +57,7 @@ class GptSovits(Model):
         revision: str | None = None,
     ) -> None:
         self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
-        halve_linears(t2s.blocks)
+        pack_linears(t2s.blocks)
         tile_convolutions(vits)
         text = MOST_PHONES * encoder.text_pre.out_features
         prior = FRAMES_PER_TOKEN * DEFAULTS.max_new_tokens * encoder.proj.out_features
