@@ -156,12 +156,14 @@ class Ledger:
             return
         lane.pace.step.record(outcome.seconds, len(outcome.drawn))
         self.batch_sizes[len(plan.rows)] += len(outcome.drawn)
-        for segment, stop in lane.roster.record(plan.rows, outcome.drawn):
+        stopped = lane.roster.record(plan.rows, outcome.drawn)
+        for segment, stop in stopped:
             sequel = segment.prompt.sequel
             if sequel and len(segment.tokens) < segment.limit and sequel.resumes_after(stop):
                 lane.roster.leave(segment)
             else:
                 self._leave_batch(segment)
+        for segment, _ in stopped:  # only now, as a job may have several among them
             self.post(segment.job)
 
     def _record_audio(self, plan: Vocode, outcome: Outcome) -> None:

@@ -126,7 +126,7 @@ def test_rows_beyond_the_reach_of_int32():
 
     q, k, v = heads.split(heads.projection(6, torch.float16, DEVICE))
     spans, rows, starts, column = (
-        torch.tensor(values, device=DEVICE) for values in ([[0, 5, 0, row, 0]], [row], [0], [5])
+        torch.tensor(values, device=DEVICE) for values in ([[0, 5, 0, row, 0, 0]], [row], [0], [5])
     )
     prefill_attention(q[:5], k[:5], v[:5], layer, spans, 5)
     step = (q[5:], k[5:], v[5:], layer, rows, starts, column)
