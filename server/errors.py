@@ -17,6 +17,7 @@ from stretto.models.errors import UnknownNameError
 from stretto.server.observe import route_path
 
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+MOST_PROBLEMS = 40
 RETRY_SOON = {"retry-after": "1"}
 
 
@@ -76,6 +77,8 @@ def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Respo
     """`shapes` has the paths whose clients expect another shape."""
 
     async def respond(request: Request, error: Exception) -> Response:
+        if isinstance(error, RequestValidationError):  # a long list has a problem for each item
+            error = RequestValidationError(error.errors()[:MOST_PROBLEMS])
         return shapes.get(route_path(request.scope), openai_error)(error)
 
     async def respond_and_close(request: Request, error: Exception) -> Response:

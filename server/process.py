@@ -26,7 +26,7 @@ def run(**flags: Any) -> NoReturn:
         from stretto.server.access import is_loopback
         from stretto.server.serve import Server
 
-        _set_up_logging()
+        log_at(logging.INFO)
         settings = settings_from(**flags)
         with _bind(settings.host, settings.port) as listener:  # so that a taken port fails at once
             if not settings.api_key and not is_loopback(listener.getsockname()[0]):
@@ -37,6 +37,7 @@ def run(**flags: Any) -> NoReturn:
                 )
             with reporting_errors():
                 server = Server(settings.engine(), settings)
+            _log_requests_bare()
             stopper.server, stopper.grace = server, settings.grace
             try:
                 server.run([listener])
@@ -76,10 +77,13 @@ def _exit(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _set_up_logging() -> None:
-    log_at(logging.INFO)
+def _log_requests_bare() -> None:
+    """With no prefix, so that each line is JSON."""
     requests = logging.getLogger("stretto.requests")
-    requests.handlers, requests.propagate = [logging.StreamHandler()], False  # bare JSON
+    requests.handlers, requests.propagate = [logging.StreamHandler()], False
+    # That is how a failed stream is meant to end, and its own line says so.
+    unfinished = "ASGI callable returned without completing response."
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.msg != unfinished)
 
 
 def _bind(host: str, port: int) -> socket.socket:

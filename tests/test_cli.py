@@ -1,5 +1,6 @@
 """The `stretto` command and its settings."""
 
+import inspect
 import os
 import re
 import signal
@@ -11,9 +12,11 @@ from pathlib import Path
 import httpx
 import pytest
 from serving import ROUTE, decode
+from sleeper import Sleeper
 from typer.testing import CliRunner
 
-from stretto.server.cli import app
+from stretto.models.registry import Loader
+from stretto.server.cli import app, serve
 from stretto.server.settings import Settings, name_and_spec
 
 STRETTO = Path(sys.executable).with_name("stretto")
@@ -48,13 +51,15 @@ def test_say_writes_a_file_and_a_failure_leaves_it_whole(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("say Hi -o out.xyz", ".mp3, .wav, .pcm"),
+        ("say Hi -o out.xyz", ".mp3, .opus"),
         ("say Hi -o missing/out.wav", "Cannot write"),
         ("say Hi -o out.wav --model other", "Known models: starter"),
         ("say Hi -o out.wav --model .", "holds no model"),
         ("say Hi -o out.wav --device cuda:99", "no cuda:99"),
         ("say Hi -o out.wav --dtype int4", "float32"),
         ("serve --max-batch 0", "--max-batch"),
+        ("serve --cors-origin localhost:3000", "http://localhost:3000"),
+        ("serve --grace -1", "--grace"),
         ("serve --memory lots", "--memory"),
         ("serve --model starter --model starter", "NAME=SPEC"),
     ],
@@ -87,3 +92,34 @@ def test_variables_and_flags(monkeypatch):
     settings = Settings(port=2)
     assert (settings.port, settings.memory) == (2, 2**31)
     assert [*map(name_and_spec, settings.model)] == [("a", "starter"), ("starter", "starter@main")]
+
+
+def test_every_setting_is_a_flag_and_is_documented():
+    flags = inspect.signature(serve).parameters.keys() - {"context"}
+    assert flags == Settings.model_fields.keys()
+    manual = (Path(__file__).parents[1] / "docs/operations.md").read_text()
+    assert not [flag for flag in flags if f"`--{flag.replace('_', '-')}" not in manual]
+
+
+def test_paths_may_start_at_home_and_origins_are_spelled_as_browsers_do(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("STRETTO_CLIP_DIR", "~")
+    monkeypatch.setenv("STRETTO_CORS_ORIGIN", "HTTPS://A.example:443/; http://b:8080; app://c")
+    settings = Settings(voices=Path("~/v"), lexicon="~/l", models_dir="~/m")
+    paths = [settings.voices, settings.lexicon, settings.models_dir, *settings.clip_dir]
+    assert paths == [tmp_path / name for name in ("v", "l", "m", "")]
+    assert settings.cors_origin == ["https://a.example", "http://b:8080", "app://c"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "warned"),
+    [("", False), ("--host 0.0.0.0", True), ("--host 0.0.0.0 --api-key k", False)],
+)
+def test_an_open_port_and_an_unknown_default_voice_are_reported(
+    flags, warned, monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setattr(Loader, "load", lambda *_: Sleeper())
+    arguments = ["serve", "--port", "0", "--voices", str(tmp_path), "--default-voice", "ann"]
+    result = CliRunner().invoke(app, [*arguments, *flags.split()])  # It stops before it listens.
+    assert result.exit_code == 1 and "--default-voice: There is no voice 'ann'" in result.stderr
+    assert ("no --api-key" in caplog.text) == warned
