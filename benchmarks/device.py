@@ -2,71 +2,101 @@
 
 import argparse
 import asyncio
+import copy
 import time
-from itertools import repeat
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from listener import listen, summary
-from standins import TokenModel, noise_starter, published_t2s, t2s_prompt
+from standins import noise_sovits, noise_starter
 
 from stretto.engine import Engine, Request
 from stretto.engine.plans import Admission
+from stretto.server.bench.listener import Listener
 
-STEPS = 100
-SEGMENT_TOKENS = 200
-
-
-def starter(device, dtype):
-    model = noise_starter(device, dtype)
-    return model, model.prompt([("HH", "AH0", "L", "OW1")] * 15, speed=1)
+TEXT = "The train to the coast leaves from the second platform."
+SECONDS, STEPS = 4, 100
+TURNS = 3  # requests that each listener makes
 
 
-def t2s(device, dtype):
-    """GPT-SoVITS v2's decoder alone: its streams have no vocoder."""
-    model = TokenModel(published_t2s("v2", positions=1024).to(device, dtype))
-    return model, t2s_prompt([1] * 60, [2] * 130)
+class Family(NamedTuple):
+    build: Callable
+    listeners: tuple[int, ...]
+    targets: str  # on an H100
+
+
+FAMILIES = {
+    "starter": Family(noise_starter, (1, 256), "none"),
+    "gpt-sovits": Family(
+        lambda *place: noise_sovits("v2", *place),
+        (1, 64, 256, 500),
+        "a step of 0.9 ms at batch 1 and 3 ms at 256; first audio in 40 ms for one; "
+        "500 streams with p99 under 200 ms and no stall",
+    ),
+}
 
 
 @torch.inference_mode()
-def time_steps(engine, prompt, sampling, sizes):
-    batch = engine._worker.batches["default"]
+def time_steps(engine, prompt, sizes):
+    [(model, batch, *_)] = engine._worker.runners.values()
     for size in sizes:
-        rows = list(range(size))
-        batch.prefill([Admission(prompt, (row,), sampling, row) for row in rows], alone=True)
-        batch.step(rows)
+        for row in range(size):
+            batch.prefill([Admission(prompt, (row,), model.spec.sampling, row)], alone=not row)
+        batch.step(range(size))
         began = time.perf_counter()
-        for _ in range(STEPS):
-            batch.step(rows)
+        batch.step(range(size), STEPS)
         print(f"step at batch {size}: {1000 * (time.perf_counter() - began) / STEPS:.2f} ms")
 
 
-async def stream(engine):
-    request = Request(text="prepared", min_new_tokens=SEGMENT_TOKENS, max_new_tokens=SEGMENT_TOKENS)
-    began, audio = time.perf_counter(), engine.stream(request)
-    return await listen(began, (len(chunk) / audio.sample_rate async for chunk in audio))
+async def listen(engine, request, delay):
+    """Someone who asks again as soon as they have heard the answer."""
+    heard = []
+    for _ in range(TURNS):
+        await asyncio.sleep(delay)
+        began, listener = time.perf_counter(), Listener()
+        async for chunk in (stream := await engine.stream(request)):
+            listener.hear(time.perf_counter() - began, len(chunk) / stream.sample_rate)
+        heard.append(listener)
+        delay = began + listener.playback_ends - time.perf_counter()
+    return heard
 
 
-async def measure(model, prompt, sizes):
-    model.prompts = lambda _: repeat(prompt, 2)
-    async with Engine(model, max_batch=max(sizes)) as engine:
+async def measure(model, counts, rows):
+    tokens = round(SECONDS / next(model.prompts(Request(text=TEXT))).cadence.token_seconds)
+    request = Request(text=TEXT, split=False, min_new_tokens=tokens, max_new_tokens=tokens)
+    prompt = next(model.prompts(request))
+    async with Engine(model, max_batch=rows, max_queue=1000) as engine:
         print({key: engine.health()[key] for key in ("kernels", "graphs", "fallback")})
-        time_steps(engine, prompt, model.spec.sampling, sizes)
-        for size in sizes:
-            print(summary(await asyncio.gather(*(stream(engine) for _ in range(size)))))
+        rows = engine.health()["models"]["default"]["rows"]
+        time_steps(engine, prompt, sorted({1, min(8, rows), rows}))
+        # A copy for each request, since a vocoder may keep its state under the prompt.
+        model.prompts = lambda _: iter([copy.copy(prompt)])
+        for count in counts:
+            for _ in range(2):  # the first round meets new shapes
+                calls = (listen(engine, request, SECONDS * n / count) for n in range(count))
+                heard = [each for turns in await asyncio.gather(*calls) for each in turns]
+            p50, p99 = np.percentile([1000 * each.first for each in heard], [50, 99])
+            stalled = sum(each.stalls > 0 for each in heard)
+            print(f"{count} streams: first audio {p50:.0f} ms, p99 {p99:.0f} ms; {stalled} stalled")
+
+        began = time.perf_counter()
+        spoken = await asyncio.gather(*(engine.synthesize(request) for _ in range(2 * rows)))
+        seconds = sum(len(speech.samples) / speech.sample_rate for speech in spoken)
+        print(f"unstreamed: {seconds / (time.perf_counter() - began):.1f} times real time")
 
 
 def main():
-    models = {"starter": starter, "t2s": t2s}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", choices=list(models))
-    chosen = parser.parse_args().model
-    if torch.cuda.is_available():
-        label, place, sizes = torch.cuda.get_device_name(), ("cuda", torch.float16), (1, 8, 64, 256)
-    else:
-        label, place, sizes = "the CPU", ("cpu", torch.float32), (1, 2)
-    for name in [chosen] if chosen else models:
+    parser.add_argument("model", nargs="?", choices=list(FAMILIES))
+    chosen, cuda = parser.parse_args().model, torch.cuda.is_available()
+    label = torch.cuda.get_device_name() if cuda else "the CPU"
+    place = ("cuda", torch.float16) if cuda else ("cpu", torch.float32)
+    for name in [chosen] if chosen else FAMILIES:
+        build, counts, targets = FAMILIES[name]
         print(f"\n{name} on {label}, {place[1]}, stand-in weights, excluding HTTP and text")
-        asyncio.run(measure(*models[name](*place), sizes))
+        print(f"Targets on an H100: {targets}")
+        asyncio.run(measure(build(*place), counts if cuda else (1,), 256 if cuda else 2))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from standins import (
     REFERENCE,
     TokenModel,
     hear,
+    noise_sovits,
     noise_starter,
     published_t2s,
     random_request,
@@ -20,13 +22,17 @@ from standins import (
 from stretto.engine import Request
 
 pytestmark = pytest.mark.gpu
+BUILDS = [noise_starter, partial(noise_sovits, "tiny")]
 
 
 def together(requests):
     async def scenario(engine):
         health = engine.health()
         assert (health["kernels"], health["graphs"], health["fallback"]) == ("triton", True, None)
-        return await asyncio.gather(*(hear(engine, request) for request in requests))
+        heard = await asyncio.gather(*(hear(engine, request) for request in requests))
+        for runner in engine._worker.runners.values():  # a graph that fails turns them off
+            assert runner.batch.prefill_graphs.recorder and runner.vocoder_graphs.recorder
+        return heard
 
     return scenario
 
@@ -45,20 +51,22 @@ def test_graphed_kernels_give_upstreams_greedy_tokens(name):
         assert tokens.tolist() == recorded[f"{mode}_greedy"].tolist()
 
 
-def test_a_crowd_on_the_gpu_hears_what_each_would_alone_on_the_cpu():
+@pytest.mark.parametrize("build", BUILDS)
+def test_a_crowd_on_the_gpu_hears_what_each_would_alone_on_the_cpu(build):
     rng = random.Random(0)
     requests = [random_request(rng, "? ", 60) for _ in range(24)]
 
     async def alone(engine):
         return [await hear(engine, request) for request in requests]
 
-    heard = run(noise_starter("cuda"), together(requests), max_batch=7)
-    for audio, expected in zip(heard, run(noise_starter(), alone), strict=True):
+    heard = run(build("cuda"), together(requests), max_batch=7)
+    for audio, expected in zip(heard, run(build("cpu"), alone), strict=True):
         np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_sixteen_bits_pass_the_self_test_and_make_audio(dtype):
+@pytest.mark.parametrize("build", BUILDS)
+def test_sixteen_bits_pass_the_self_test_and_make_audio(build, dtype):
     requests = [Request(text="Hello there.", min_new_tokens=80, max_new_tokens=80)] * 20
-    for audio in run(noise_starter("cuda", dtype), together(requests), max_batch=32):
+    for audio in run(build("cuda", dtype), together(requests), max_batch=32):
         assert len(audio) > 80 * 512 and audio.std() > 0

@@ -35,7 +35,7 @@ def test_the_engine_names_no_model():
 
 
 def test_policy_has_no_tensors():
-    for name in ("scheduler", "deadlines", "jobs", "pace", "plans"):
+    for name in ("scheduler", "ledger", "claims", "deadlines", "board", "roster", "jobs", "pace"):
         assert not any(m.startswith("torch") for m in imports(ROOT / "engine" / f"{name}.py"))
 
 
@@ -43,7 +43,7 @@ def test_the_engine_and_the_networks_import_with_torch_and_numpy_alone():
     script = """
 import sys, numpy, torch
 before = {name.partition(".")[0] for name in sys.modules}
-import stretto.engine, stretto.models.starter.model
+import stretto.engine, stretto.models.starter.model, stretto.models.gpt_sovits.loading
 added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names
 assert added == {"stretto"}, added
 """

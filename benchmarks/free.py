@@ -1,0 +1,66 @@
+"""A model that costs nothing, which shows what the engine and the server cost. Run it to serve."""
+
+import socket
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import torch
+from standins import TokenModel, small_t2s, t2s_prompt
+
+from stretto.engine import Engine
+from stretto.models.contract import Cadence
+from stretto.models.gpt_sovits.model import CHUNK_TOKENS
+
+TOKEN_SAMPLES = 1280  # as GPT-SoVITS's: 40 ms at 32 kHz
+TONE = np.sin(np.arange(max(CHUNK_TOKENS) * TOKEN_SAMPLES, dtype=np.float32) / 20) / 4
+
+
+class Free(TokenModel):
+    """It never stops by itself: each request gives its length."""
+
+    def __init__(self):
+        super().__init__(small_t2s())
+        cache = replace(self.spec.cache, columns=2048)
+        self.spec = replace(self.spec, sample_rate=32_000, cache=cache)
+        self.prompt = replace(t2s_prompt([1] * 8), cadence=Cadence(0.04, CHUNK_TOKENS))
+
+    def prompts(self, request):
+        yield self.prompt
+
+    def decoder(self, rows):
+        return Networks(rows)
+
+    def vocoder(self, slots, graphs):
+        return Networks(slots)
+
+
+class Networks:
+    def __init__(self, rows):
+        self.hidden = torch.zeros(rows, 1)
+
+    def embed(self, prompts, rows):
+        return torch.zeros(sum(len(prompt.phones) for prompt in prompts), 1)
+
+    def layers(self, x, positions, attend):
+        return x
+
+    def step(self, rows, draw, attend):
+        return draw.counts[:, None], draw.counts < 0
+
+    def decode(self, chunks):
+        return [TONE[: (chunk.stop - chunk.start) * TOKEN_SAMPLES] for chunk in chunks]
+
+
+if __name__ == "__main__":
+    import logging
+
+    from stretto.server.serve import Server
+    from stretto.server.settings import Settings
+
+    logging.basicConfig(level=logging.INFO)
+    torch.set_num_threads(1)
+    listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.bind(("127.0.0.1", 0))
+    with tempfile.TemporaryDirectory() as voices:
+        Server(Engine(Free(), max_batch=256), Settings(voices=voices)).run([listener])
