@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import wave
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+DEFAULT_CLIP = Path(__file__).parent / "data" / "default_voice.wav"
+DEFAULT_TRANSCRIPT = (
+    "The morning was bright and calm, so we walked down to the harbor to watch the boats."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,3 +40,11 @@ class Voice:
     text: str = ""  # the transcript, if there is one
     language: str = "auto"  # of the transcript
     auxiliary: tuple[Clip, ...] = ()  # more of the speaker, to blend into the timbre
+
+
+@cache
+def default_voice() -> Voice:
+    """Spoken by the starter's teacher; see training/default_voice.py."""
+    with wave.open(str(DEFAULT_CLIP)) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
+        return Voice(Clip(samples / 32768, file.getframerate()), DEFAULT_TRANSCRIPT, "en")

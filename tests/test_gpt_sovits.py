@@ -12,11 +12,11 @@ from standins import REFERENCE, hear, random_request, run, watch_plans
 from stretto.engine import InputError, Request, Voice, decode_clip
 from stretto.engine.plans import Prefill, Step
 from stretto.models.contract import Chunk, Graphs
-from stretto.models.gpt_sovits.conditioning import Phones, Reference, default_voice
+from stretto.models.gpt_sovits.conditioning import Phones, Reference
 from stretto.models.layers.padding import padded
 from stretto.models.layers.streaming import Carry, Signal
 from stretto.models.registry import Loader
-from stretto.models.voice import Clip
+from stretto.models.voice import Clip, default_voice
 
 REAL_SIZES = [pytest.param(n, marks=pytest.mark.full) for n in ("v1", "v2", "v2Pro", "v2ProPlus")]
 MAIN, OTHER = (

@@ -7,9 +7,9 @@ import onnxruntime
 from teacher import SCALES, Teacher
 
 from stretto.models import hub
-from stretto.models.gpt_sovits.conditioning import DEFAULT_CLIP, DEFAULT_TRANSCRIPT
 from stretto.models.starter import piper
 from stretto.models.text import english
+from stretto.models.voice import DEFAULT_CLIP, DEFAULT_TRANSCRIPT
 
 
 def main() -> None:

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import wave
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,18 +15,13 @@ from stretto.models.gpt_sovits.timbre import Timbre
 from stretto.models.sharing import Recent
 from stretto.models.text.frontend import FrontEnd, Run
 from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2, phone_ids
-from stretto.models.voice import Clip, Voice
+from stretto.models.voice import Voice
 
 SHORTEST_CLIP, LONGEST_CLIP = 3.0, 10.0  # seconds; upstream's limits
 MOST_AUXILIARY_SECONDS = 120.0  # in all
 MOST_TRANSCRIPT_PHONES = 400
 CACHED_VOICES = 128
 BERT_WIDTH = 1024
-
-DEFAULT_CLIP = Path(__file__).parent / "data" / "default_voice.wav"
-DEFAULT_TRANSCRIPT = (
-    "The morning was bright and calm, so we walked down to the harbor to watch the boats."
-)
 
 
 class Phones(NamedTuple):
@@ -55,14 +46,6 @@ def joined(parts: list[Phones]) -> Phones:
         return Phones(ids)
     rows = [torch.zeros(len(p.ids), BERT_WIDTH) if p.bert is None else p.bert for p in parts]
     return Phones(ids, torch.cat(rows))
-
-
-@cache
-def default_voice() -> Voice:
-    """Spoken by the starter's teacher; see training/default_voice.py."""
-    with wave.open(str(DEFAULT_CLIP)) as file:
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
-        return Voice(Clip(samples / 32768, file.getframerate()), DEFAULT_TRANSCRIPT, "en")
 
 
 class Conditioner:

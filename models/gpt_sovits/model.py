@@ -11,13 +11,7 @@ from pathlib import Path
 from stretto.kernels.linear import pack_linears
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
-from stretto.models.gpt_sovits.conditioning import (
-    Conditioner,
-    Phones,
-    Reference,
-    default_voice,
-    joined,
-)
+from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference, joined
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
 from stretto.models.gpt_sovits.vocoder import SovitsPrompt, SovitsVocoder
@@ -25,7 +19,7 @@ from stretto.models.layers.streaming import tile_convolutions
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
-from stretto.models.voice import Voice
+from stretto.models.voice import Voice, default_voice
 from stretto.models.weights import weight_bytes
 
 DEFAULTS = Sampling(
