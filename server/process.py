@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -38,6 +39,9 @@ def run(**flags: Any) -> NoReturn:
             with reporting_errors():
                 server = Server(settings.engine(), settings)
             _log_requests_bare()
+            # A full collection would walk all of torch's objects, and stop every stream for 0.2 s.
+            gc.collect()
+            gc.freeze()
             stopper.server, stopper.grace = server, settings.grace
             try:
                 server.run([listener])

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import json
 import os
 import resource
@@ -220,7 +221,11 @@ def test_at_ten_times_capacity_each_request_is_served_without_a_stall_or_refused
 
     environment = os.environ | {"SLEEPER_COST": str(cost)}
     with spawned(*COMMAND, "--max-queue", "32", env=environment) as server:
-        outcomes = asyncio.run(crowd(server.url))
+        gc.disable()  # a pause here would look like the server's
+        try:
+            outcomes = asyncio.run(crowd(server.url))
+        finally:
+            gc.enable()
         assert outcomes.keys() == {"served", "refused"}, outcomes
         assert outcomes["served"] > 0.7 * seconds / cost / length
         assert server.metric("stretto_stalls_total") == 0 and server.is_idle()
