@@ -50,7 +50,9 @@ async def steps(engine, most_steps):
 
     scheduler.MOST_STEPS, sizes = most_steps, engine.batch_sizes
     request = Request(text="text", stream=False, max_new_tokens=1500)
-    [lane] = engine._worker.runners
+    [(lane, runner)] = engine._worker.runners.items()
+    drawn = torch.zeros(256, 2, dtype=torch.int64)
+    runner.batch.step_graphs = lambda size: drawn  # the model's part, which a GPU replays
     lane.has_seat = lambda background: bool(lane.slots.free)  # nothing is kept for streams
     streams = [await engine.stream(request) for _ in range(256)]
     before = sizes[256]
@@ -71,9 +73,7 @@ def simulate(streams):
     callers = Simulation(H100, rows=256).run([Caller(at, [200, 200]) for at in arrivals])
     p50, p99 = np.percentile([1000 * caller.first_audio for caller in callers], [50, 99])
     stalled = sum(caller.stalled > 0 for caller in callers)
-    print(
-        f"simulated, {streams} streams: first audio {p50:.0f} ms, p99 {p99:.0f} ms; {stalled} stalled"
-    )
+    print(f"{streams} simulated: first audio {p50:.0f} ms, p99 {p99:.0f} ms; {stalled} stalled")
 
 
 async def main():

@@ -21,7 +21,9 @@ CACHED_BYTES = 2**18  # what one core can keep at hand
 
 
 class _Job(ctypes.Structure):
-    _fields_ = tuple((f"word{index}", ctypes.c_long) for index in range(20))
+    """As in c/convolution.c."""
+
+    _fields_ = (*((f"word{n}", ctypes.c_long) for n in range(20)), ("slope", ctypes.c_float))
 
 
 def _bases(size: int, taps: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,9 +90,9 @@ class TiledConvolution(nn.Module):
             batch, length, self.inputs, self.outputs, self.dilation,
             size, points, size - self.taps + 1,
             x.stride(0), 0 if residual is None else residual.stride(0), self.block, self.together,
-            *(0 if tensor is None else tensor.data_ptr() for tensor in tensors),
+            *(0 if tensor is None else tensor.data_ptr() for tensor in tensors), slope,
         )  # fmt: skip
-        native.call("convolve", ctypes.byref(job), ctypes.c_float(slope))
+        native.call("convolve", ctypes.addressof(job))
         return out
 
 

@@ -38,14 +38,16 @@ def library() -> ctypes.CDLL | None:
 
 
 def call(name: str, *args: Any) -> None:
-    """Run a kernel on torch's threads. A tensor is passed as its address."""
-    words = (
-        ctypes.c_long(arg.data_ptr() if isinstance(arg, Tensor) else arg)
-        if isinstance(arg, Tensor | int)
-        else arg
-        for arg in (torch.get_num_threads(), *args)
-    )
-    getattr(library(), name)(*words)
+    """Run a kernel on torch's threads, with integers and the addresses of tensors."""
+    words = [arg if type(arg) is int else arg.data_ptr() for arg in args]
+    _function(name, len(words) + 1)(torch.get_num_threads(), *words)
+
+
+@cache
+def _function(name: str, words: int) -> Any:
+    function = getattr(library(), name)
+    function.argtypes, function.restype = [ctypes.c_long] * words, None
+    return function
 
 
 def panels(weight: Tensor) -> Tensor:

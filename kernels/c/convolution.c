@@ -9,6 +9,7 @@ typedef struct {
     long x_stride, residual_stride, block, together;
     const float *x, *forward, *weight, *inverse, *bias, *residual;
     float *out, *scratch;
+    float slope;
 } Job;
 
 /* A dilated convolution is `dilation` plain ones, interleaved. Tiles never cross batch rows. */
@@ -26,14 +27,14 @@ static Tile locate(const Job *j, long index) {
     return (Tile){index / tiles_per_row(j), (place - phase) * j->kept + phase};
 }
 
-static void transform(const Job *j, Tile tile, float slope, float *spectrum, long stride) {
+static void transform(const Job *j, Tile tile, float *spectrum, long stride) {
     float window[j->size][PANEL];
     for (long c = 0; c < j->inputs; c += PANEL) {
         for (long i = 0, t = tile.first; i < j->size; i++, t += j->dilation)
             for (long lane = 0; lane < PANEL; lane += LANES) {
                 vec x = {0};
                 if (t < j->length) x = AT(j->x + tile.row * j->x_stride + t * j->inputs + c + lane);
-                AT(window[i] + lane) = choose(x > 0, x, x * slope);
+                AT(window[i] + lane) = choose(x > 0, x, x * j->slope);
             }
         product(j->points, j->size, j->forward, j->size, window, PANEL, FLOAT32, 0,
                 spectrum + c, stride);
@@ -54,7 +55,7 @@ static void restore(const Job *j, Tile tile, const float *spectrum, long stride)
 
 /* Each thread takes its own blocks of tiles. If the weights are too large to stay in cache, the
    threads go through each block `together` instead, and so read the weights once between them. */
-void convolve(long threads, const Job *j, float slope) {
+void convolve(long threads, const Job *j) {
     long tiles = j->batch * tiles_per_row(j);
     /* The extra cache line keeps a tile's points from all falling in one cache set. */
     long in_stride = j->block * j->inputs + PANEL, out_stride = j->block * j->outputs + PANEL;
@@ -70,7 +71,7 @@ void convolve(long threads, const Job *j, float slope) {
             long count = MIN(j->block, end - first);
             long low = count * part / parts, high = count * (part + 1) / parts;
             for (long i = low; i < high; i++)
-                transform(j, locate(j, first + i), slope, before + i * j->inputs, in_stride);
+                transform(j, locate(j, first + i), before + i * j->inputs, in_stride);
             if (j->together) { _Pragma("omp barrier") }
             for (long p = j->points * part / parts; p < j->points * (part + 1) / parts; p++)
                 for (long c = 0; c < j->outputs; c += PANEL)
