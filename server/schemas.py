@@ -15,7 +15,7 @@ LANGUAGE = "auto (default), en, zh, ja, ko, yue, or another of the model's modes
 # The fields that the engine takes under the same name.
 ENGINE_FIELDS = {
     "language", "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p",
-    "repetition_penalty", "noise_scale", "min_new_tokens", "max_new_tokens",
+    "repetition_penalty", "noise_scale", "min_new_tokens", "max_new_tokens", "instructions",
 }  # fmt: skip
 
 

@@ -1,0 +1,176 @@
+"""The `openai` package against a real server. Realtime has a file of its own."""
+
+import base64
+import io
+import logging
+import time
+
+import openai
+import pytest
+from clip_files import tone, wav
+from serving import serving
+from speaking import (
+    RATE,
+    SENTENCES,
+    TEXT,
+    Hummer,
+    assert_same_speech,
+    expected,
+    humming,
+    sse_events,
+)
+from test_encoders import LEAD, decode
+
+from stretto.server import names
+from stretto.server.encoders import ENCODERS
+
+RATES = {"opus": 24_000, "pcm": 24_000, "mulaw": 8000, "alaw": 8000}
+CLIP = wav(tone())
+
+
+def client_of(server):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(
+        base_url=f"{server.url}/v1", api_key="any", http_client=http, max_retries=0
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    engine = humming(cloner=Hummer(clones=True), reader=Hummer())
+    with serving(engine) as server, client_of(server) as client:
+        yield client
+
+
+def speak(client, text=TEXT, *, model="gpt-4o-mini-tts", voice="ash", extra=None, **fields):
+    create = client.audio.speech.with_streaming_response.create
+    with create(model=model, voice=voice, input=text, extra_body=extra, **fields) as reply:
+        return b"".join(reply.iter_bytes()), reply.headers
+
+
+def assert_file(name, data, *, whole, rate=None):
+    rate = rate or RATES.get(name, RATE)
+    heard, heard_rate = decode(name, data, rate, whole=whole)
+    assert heard_rate == rate
+    delay = 0 if name == "mp3" and whole else LEAD.get(name, 0)
+    assert_same_speech(heard, expected(rate=rate), delay=delay, padding=1152 if delay else 0)
+
+
+def assert_voice(client, transcript, **fields):
+    data, _ = speak(client, response_format="wav", **fields)
+    assert_same_speech(decode("wav", data, RATE)[0], expected(rate=RATE, transcript=transcript))
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["whole", "streamed"])
+@pytest.mark.parametrize("name", ENCODERS)
+def test_every_format_holds_the_speech(client, name, whole):
+    data, headers = speak(client, response_format=name, extra={"stream": not whole})
+    assert headers["content-type"] == ENCODERS[name].media_type
+    assert headers["x-sample-rate"] == str(RATES.get(name, RATE))
+    assert ("content-length" in headers) == whole
+    assert_file(name, data, whole=whole)
+
+
+@pytest.mark.parametrize(("name", "whole"), [*((n, False) for n in ENCODERS), ("wav", True)])
+def test_every_format_in_events(client, name, whole):
+    extra = {"stream": False} if whole else None
+    body, _ = speak(client, response_format=name, stream_format="sse", extra=extra)
+    *events, done = sse_events(body.decode().split("\n\n"))
+    deltas = [base64.b64decode(e["audio"]) for e in events if e["type"] == "speech.audio.delta"]
+    assert len(deltas) > 1
+    assert_file(name, b"".join(deltas), whole=whole)
+    kind = {"type": "speech.audio.timestamp"}
+    assert [event for event in events if "audio" not in event] == [
+        kind | {"start": 0.0, "end": 0.8, "text_start": 0, "text_end": 13, "text": SENTENCES[0]},
+        kind | {"start": 0.9, "end": 1.7, "text_start": 14, "text_end": 42, "text": SENTENCES[1]},
+    ]
+    usage = {"input_tokens": 42, "output_tokens": 36, "total_tokens": 78}
+    assert done == {"type": "speech.audio.done", "usage": usage}
+
+
+def test_speed_and_sample_rate(client):
+    data, _ = speak(client, response_format="wav", speed=2, extra={"sample_rate": 48_000})
+    heard, rate = decode("wav", data, None)
+    assert rate == 48_000
+    assert_same_speech(heard, expected(rate=rate, speed=2))
+
+
+def test_models_are_listed(client):
+    assert [model.id for model in client.models.list()] == ["cloner", "reader"]
+
+
+def upload(client, name, transcript):
+    sample, extra = ("clip.wav", io.BytesIO(CLIP)), {"ref_text": transcript}
+    return client.audio.voices.create(name=name, audio_sample=sample, consent="", extra_body=extra)
+
+
+def test_a_voice_is_made_used_and_deleted(client):
+    voice = upload(client, "ann", "Ann's words.")
+    assert_voice(client, "Ann's words.", voice="ann")
+    assert_voice(client, "Ann's words.", voice={"id": voice.id})
+    assert_voice(client, "Other words.", voice="ann", extra={"ref_text": " Other\r\nwords. "})
+    with pytest.raises(openai.BadRequestError, match="cannot clone"):
+        speak(client, model="reader", voice="ann")
+    client.audio.voices.delete(voice.id)
+    with pytest.raises(openai.NotFoundError, match="Known voices: default"):
+        speak(client, voice="ann")
+
+
+def test_a_clip_in_the_request_is_the_voice(client):
+    uri = f"data:audio/wav;base64,{base64.b64encode(CLIP).decode()}"
+    assert_voice(client, "Once.", extra={"ref_audio": uri, "ref_text": "Once."})
+
+
+def test_a_stored_voice_takes_over_one_of_openais_names(client):
+    assert_voice(client, None, voice="nova")
+    voice = upload(client, "nova", "Mine.")
+    assert_voice(client, "Mine.", voice="nova")
+    assert_voice(client, None, voice="onyx")
+    assert_voice(client, None, voice="nova", model="reader")
+    client.audio.voices.delete(voice.id)
+    assert_voice(client, None, voice="nova")
+
+
+def test_the_default_voice(tmp_path, monkeypatch):
+    monkeypatch.setattr(names, "DEFAULT_VOICE_SECONDS", 0.05)
+    for name in ("ann", "echo"):
+        (tmp_path / f"{name}.wav").write_bytes(CLIP)
+        (tmp_path / f"{name}.txt").write_text(name)
+    engine = humming(cloner=Hummer(clones=True), reader=Hummer())
+    with serving(engine, voices=tmp_path, default_voice="ann") as server, client_of(server) as c:
+        for voice in (None, "default", "alloy"):
+            assert_voice(c, "ann", voice=voice)
+            assert_voice(c, None, voice=voice, model="reader")
+        assert_voice(c, "echo", voice="echo")
+
+        (tmp_path / "ann.txt").write_text("Edited.")
+        time.sleep(0.05)
+        assert_voice(c, "Edited.")
+        (tmp_path / "ann.wav").unlink()
+        time.sleep(0.05)
+        with pytest.raises(openai.NotFoundError, match="default voice is gone"):
+            speak(c)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "param", "code"),
+    [
+        ({"text": ""}, openai.BadRequestError, "input", None),
+        ({"speed": 9}, openai.BadRequestError, "speed", None),
+        ({"model": "whisper-1"}, openai.NotFoundError, "model", "model_not_found"),
+        ({"voice": {"id": "nobody"}}, openai.NotFoundError, "voice", "voice_not_found"),
+        ({"text": "Fault."}, openai.InternalServerError, None, "synthesis_failed"),
+    ],
+)
+def test_errors_arrive_as_the_packages_own(client, fields, kind, param, code):
+    with pytest.raises(kind) as caught:
+        speak(client, **fields)
+    assert (caught.value.param, caught.value.code) == (param, code)
+    assert caught.value.request_id.startswith("req_")
+
+
+def test_the_text_stays_out_of_the_log(client, caplog):
+    with caplog.at_level(logging.DEBUG, "stretto"), pytest.raises(Exception, match="incomplete"):
+        speak(client, "Rosebud. Fault.", instructions="Rosebud", extra={"unheard_of": "Rosebud"})
+    ours = " ".join(r.getMessage() for r in caplog.records if r.name.startswith("stretto"))
+    assert "unheard_of" in ours and "broken off" in ours and "Rosebud" not in ours
