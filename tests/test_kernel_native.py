@@ -39,6 +39,8 @@ def test_attention_equals_its_twin_and_does_not_depend_on_the_column(heads):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_packed_weights_are_as_narrow_as_is_exact_and_give_the_same_rows_in_any_batch(dtype):
     plain = torch.nn.Sequential(torch.nn.Linear(37, 48), torch.nn.Linear(48, 32, False))
+    for layer in plain:
+        layer.weight[0, 0] = 1e-20  # which only float16 cannot hold
     plain = plain.to(dtype).float()
     packed, x = copy.deepcopy(plain), torch.randn(101, 74)[:, ::2]
     pack_linears(packed)
