@@ -31,6 +31,11 @@ class Family:
 FAMILIES = (
     Family("starter.model", ("starter",), ("starter.safetensors", "en_US-ljspeech-medium.onnx")),
     Family(
+        "gepard.loading",
+        ("gepard", "nineninesix/gepard-1.0"),
+        ("gepard_config.json", "*/gepard_config.json"),
+    ),
+    Family(
         "gpt_sovits.loading",
         (
             "gpt-sovits",

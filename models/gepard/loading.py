@@ -1,0 +1,90 @@
+"""Finds Gepard's files, on the hub or in a folder, and puts the model together."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from stretto.models import hub
+from stretto.models.errors import LoadError
+from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_config
+from stretto.models.gepard.model import Gepard
+from stretto.models.gepard.nemo import read_nemo
+from stretto.models.gepard.script import Script, Tokenize
+from stretto.models.gpt_sovits.checkpoint import blaming
+from stretto.models.gpt_sovits.pretrained import read_json
+from stretto.models.source import Source
+from stretto.models.weights import read_safetensors
+
+REPOSITORY = "nineninesix/gepard-1.0"
+FILES = CONFIG, TOKENIZER, WEIGHTS = "gepard_config.json", "tokenizer.json", "model.safetensors"
+CODEC = "nemo-nano-codec-22khz-1.89kbps-21.5fps"
+CODEC_REPOSITORY, CODEC_FILE = f"nvidia/{CODEC}", f"{CODEC}.nemo"
+
+
+def load(source: Source) -> Gepard:
+    if not (find_spec("tokenizers") and find_spec("yaml")):
+        raise LoadError("Gepard needs tokenizers and PyYAML: pip install 'stretto[gepard]'")
+    config_path, tokenizer_path, weights_path = _talker_files(source)
+    codec_path = _codec_file(source, config_path.parent)
+    hub.log.info(  # the logger that every command shows
+        "Gepard's codec, NanoCodec, is under the NVIDIA Open Model License: see "
+        "https://huggingface.co/%s",
+        CODEC_REPOSITORY,
+    )
+    with blaming(codec_path):
+        settings, weights = read_nemo(codec_path)
+        codec = build_codec(codec_config(settings), weights)
+    with blaming(config_path.parent):
+        talker = build_talker(read_json(config_path), read_safetensors(weights_path))
+    if talker.levels != codec.decoder.config.levels:
+        raise LoadError(f"{codec_path} does not take the codes that {weights_path} makes.")
+    script = Script(read_tokenizer(tokenizer_path, len(talker.words)), source.lexicon)
+    files, revision = (weights_path, codec_path), hub.revision_of(weights_path)
+    return Gepard(talker, codec, script, source.device, source.dtype, files, revision)
+
+
+def read_tokenizer(path: Path, vocabulary: int) -> Tokenize:
+    from tokenizers import Tokenizer
+
+    try:
+        full = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # the library has no class of its own
+        raise LoadError(f"{path} is not a whole tokenizer file. Download it again.") from error
+    if max(full.get_vocab().values(), default=vocabulary) >= vocabulary:
+        raise LoadError(f"{path} is another model's: this one has {vocabulary:,} tokens.")
+    full.no_padding()
+    full.no_truncation()
+    plain = Tokenizer(full.model)  # without the added tokens, whether marked special or not
+    plain.normalizer, plain.pre_tokenizer = full.normalizer, full.pre_tokenizer
+
+    def tokenize(text: str, special: bool) -> list[int]:
+        return (full if special else plain).encode(text, add_special_tokens=False).ids
+
+    return tokenize
+
+
+def _talker_files(source: Source) -> list[Path]:
+    if source.name:
+        return [hub.fetch(REPOSITORY, name, source.revision) for name in FILES]
+    if source.folder is None:
+        raise LoadError(f"Gepard is several files. Give the folder that holds {CONFIG}.")
+    configs = [*source.folder.glob(CONFIG)] or sorted(source.folder.glob(f"*/{CONFIG}"))
+    if len(configs) > 1:
+        folders = ", ".join(str(config.parent) for config in configs)
+        raise LoadError(f"{source.folder} holds several Gepard models. Give one of {folders}.")
+    paths = [configs[0].with_name(name) for name in FILES]
+    for path in paths:
+        if not path.is_file():
+            raise LoadError(f"{path.parent} lacks {path.name}. It is in {REPOSITORY} on the hub.")
+    return paths
+
+
+def _codec_file(source: Source, talker: Path) -> Path:
+    """In or beside the talker's folder, in the server's other folders, or else from the hub."""
+    near = () if source.name else (talker, talker.resolve().parent)
+    for folder in (*near, *source.neighbours):
+        for path in (folder / CODEC_FILE, folder / CODEC / CODEC_FILE):
+            if path.is_file():
+                return path
+    return hub.fetch(CODEC_REPOSITORY, CODEC_FILE)

@@ -1,0 +1,144 @@
+"""Gepard's talker: text in, and a frame of codes a step out, until its stop head fires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from stretto.kernels.sampling import sample
+from stretto.models.contract import Attend, Draw, Prompt
+from stretto.models.errors import LoadError
+from stretto.models.layers.qwen import Qwen
+from stretto.models.weights import load_weights, under
+
+PENALTY_FRAMES = 32  # how long a code counts as seen
+NEVER = -(2**30)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TalkerPrompt(Prompt):
+    """With guidance it has a second span, which has the same voice and no text."""
+
+    inputs: Tensor  # [positions, width]: the spans, end to end
+    cfg_scale: float
+    cfg_frames: int
+    stop_threshold: float
+
+
+class Frames(nn.Module):
+    """The way from a frame's codes into the backbone, and from its output to the next frame.
+
+    Every code is given as many levels as the one with most, so that all share one table, one
+    matrix product and one call of the sampler.
+    """
+
+    unused: Tensor  # [codes, most levels]
+
+    def __init__(self, levels: Sequence[int], code_width: int, width: int) -> None:
+        super().__init__()
+        unused = torch.arange(max(levels), device="cpu") >= torch.tensor([levels], device="cpu").T
+        self.register_buffer("unused", unused, persistent=False)
+        self.audio_embeddings = nn.Embedding(unused.numel(), code_width)
+        self.audio_embed_proj = nn.Sequential(
+            nn.Linear(len(levels) * code_width, width),
+            nn.GELU(),
+            nn.Linear(width, width),
+            nn.LayerNorm(width, elementwise_affine=False),
+        )
+        self.audio_embed_scale = nn.Parameter(torch.ones(1))
+        self.codebook_heads = nn.Linear(width, unused.numel())
+        self.stop_head = nn.Linear(width, 1)
+
+    @classmethod
+    def load(
+        cls, levels: Sequence[int], code_width: int, width: int, weights: Mapping[str, Tensor]
+    ) -> Frames:
+        tensors = under(weights, "audio_embed", "codebook_heads.", "stop_head.")
+        for name, row in {
+            "audio_embeddings.weight": (code_width,),
+            "codebook_heads.weight": (width,),
+            "codebook_heads.bias": (),
+        }.items():
+            joined = torch.zeros(len(levels), max(levels), *row)
+            for code, count in enumerate(levels):
+                part, shape = name.replace(".", f".{code}."), (count, *row)
+                if part not in tensors or tensors[part].shape != shape:
+                    raise LoadError(f"The checkpoint lacks a tensor {part} of shape {[*shape]}.")
+                joined[code, :count] = tensors.pop(part)
+            tensors[name] = joined.flatten(0, 1)
+        return load_weights(lambda: cls(levels, code_width, width), tensors)
+
+    def embed(self, codes: Tensor) -> Tensor:
+        firsts = torch.arange(0, self.unused.numel(), self.unused.shape[1], device=codes.device)
+        looked_up = self.audio_embeddings(codes + firsts).flatten(1)
+        return self.audio_embed_proj(looked_up) * self.audio_embed_scale
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Float32 [..., codes, most levels], with the unused levels not yet masked."""
+        return self.codebook_heads(hidden).float().unflatten(-1, self.unused.shape)
+
+    def stop_probability(self, hidden: Tensor) -> Tensor:
+        return self.stop_head(hidden)[:, 0].float().sigmoid()
+
+
+class TalkerDecoder:
+    """The contract's `Decoder`.
+
+    Both rows of a guided segment mix the same logits and use the same noise, so each draws the
+    same frame with no exchange between them. An unguided row is paired with itself.
+    """
+
+    def __init__(self, backbone: Qwen, frames: Frames, rows: int) -> None:
+        self.backbone, self.frames = backbone, frames
+        like = frames.audio_embed_scale
+        self.hidden = like.new_zeros(rows, backbone.config.width)
+        # For each row: the rows with and without the text; the prompt's three settings; and the
+        # frame at which each level of each code was last drawn.
+        self.pairs = torch.arange(rows, device=like.device)[:, None].repeat(1, 2)
+        self.settings = like.new_ones(rows, 3, dtype=torch.float32)
+        self.drawn_at = like.new_full((rows, *frames.unused.shape), NEVER, dtype=torch.int32)
+
+    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
+        own = cast(Sequence[TalkerPrompt], prompts)
+        pairs: list[tuple[int, int]] = []
+        settings = []
+        for prompt in own:
+            spans = len(prompt.spans)
+            pairs += [(len(pairs), len(pairs) + spans - 1)] * spans
+            settings += [(prompt.cfg_scale, prompt.cfg_frames, prompt.stop_threshold)] * spans
+        self.pairs[rows] = rows[torch.tensor(pairs, device=rows.device)]
+        self.settings[rows] = torch.tensor(settings, dtype=torch.float32, device=rows.device)
+        self.drawn_at.index_fill_(0, rows, NEVER)
+        return torch.cat([prompt.inputs for prompt in own]).to(self.hidden)
+
+    def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        return self.backbone(x, positions, attend)
+
+    def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
+        frames, counts, hidden = self.frames, draw.counts, self.hidden[self.pairs[rows]]
+        scale, guided_frames, threshold = self.settings[rows].unbind(1)
+        scale = torch.where(counts < guided_frames, scale, 1)
+        with_text, without = frames.logits(hidden).unbind(1)
+        logits = without.lerp(with_text, scale[:, None, None])
+
+        codes = self._draw(logits.masked_fill_(frames.unused, -torch.inf), rows, draw)
+        self.hidden[rows] = self.backbone(frames.embed(codes), draw.positions, attend)
+        stops = frames.stop_probability(hidden[:, 0]) > threshold
+        return codes, stops & draw.may_stop & (counts > 0)  # as upstream, never before a frame
+
+    def _draw(self, logits: Tensor, rows: Tensor, draw: Draw) -> Tensor:
+        """Every code of every row at once: to the sampler, each is a row of its own."""
+        batch, codes, _ = logits.shape
+        drawn_at, now = self.drawn_at[rows], draw.counts.int()[:, None, None]
+        seen = drawn_at >= now - PENALTY_FRAMES
+        settings = draw.temperature, draw.top_k, draw.top_p, draw.penalty, draw.keys
+        places = codes * draw.counts[:, None] + torch.arange(codes, device=rows.device)
+        each = [setting.repeat_interleave(codes) for setting in settings] + [places.flatten()]
+        drawn, _ = sample(logits.flatten(0, 1), seen.flatten(0, 1), *each)
+        drawn = drawn.view(batch, codes, 1)
+        self.drawn_at[rows] = drawn_at.scatter_(2, drawn, now.expand(batch, codes, 1))
+        return drawn[..., 0]

@@ -1,0 +1,52 @@
+"""Gepard with stand-in weights, filled in memory. It needs only torch and numpy."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from reference.fill import fill
+
+from stretto.models.gepard.checkpoint import build_codec, build_talker
+from stretto.models.gepard.codec import CodecConfig
+from stretto.models.gepard.model import Gepard
+from stretto.models.gepard.script import Script
+
+REFERENCE = Path(__file__).parent / "reference" / "gepard"
+CODEC_WIDTHS = {"tiny": (4, 96), "full": (24, 864)}  # as in model_config.yaml
+
+
+def byte_ids(text, special):
+    """A token for every four bytes, which is about what the real tokenizer makes of English."""
+    data = text.encode()
+    return [sum(data[start : start + 4]) % 256 for start in range(0, len(data), 4)]
+
+
+def noise_gepard(name="tiny", device="cpu", dtype=torch.float32):
+    """`tiny` or `full`, with the weights of the recordings and a stand-in for the tokenizer.
+
+    For prepared ids, use `model.prompt(ids, model.null_prefix, request)`. It stops at arbitrary
+    lengths, so fix the number of frames when timing it.
+    """
+    folder, (encoder, decoder) = REFERENCE / name, CODEC_WIDTHS[name]
+    config = json.loads((folder / "gepard_config.json").read_text())
+    talker = build_talker(config, fill(folder / "talker.manifest.json"))
+    sizes = CodecConfig(22_050, talker.levels, (2, 2, 4, 8, 8), encoder, (8, 8, 4, 2, 2), decoder)
+    codec = build_codec(sizes, fill(folder / "codec.manifest.json"))
+    return Gepard(talker, codec, Script(byte_ids), torch.device(device), dtype)
+
+
+@cache
+def recordings(name):
+    """The cases, and every recorded array: codes as int64 tensors, and the rest as they are."""
+    arrays = {**np.load(REFERENCE / name / "talker.npz"), **np.load(REFERENCE / name / "codec.npz")}
+    tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
+    cases = json.loads((REFERENCE / name / "cases.json").read_text(encoding="utf-8"))
+    return cases, {key: t.long() if t.dtype == torch.int8 else t for key, t in tensors.items()}
+
+
+def text_ids(case):
+    """A recorded prompt's text, without what stands around it."""
+    ids = case["prompt_ids"]
+    return ids[1 : ids.index(ids[-2])]
