@@ -199,7 +199,7 @@ def test_too_much_input_is_refused_quickly_under_a_memory_cap_and_a_full_disk_lo
 
 @pytest.mark.full
 def test_at_ten_times_capacity_each_request_is_served_without_a_stall_or_refused_quickly():
-    cost, length, seconds = 0.05, 4, 15
+    cost, length, seconds = 0.125, 4, 20
     rate = 10 / cost / length  # requests a second
 
     async def listen(session, delay):
@@ -220,7 +220,7 @@ def test_at_ten_times_capacity_each_request_is_served_without_a_stall_or_refused
             return Counter(await asyncio.gather(*(listen(session, delay) for delay in delays)))
 
     environment = os.environ | {"SLEEPER_COST": str(cost)}
-    with spawned(*COMMAND, "--max-queue", "32", env=environment) as server:
+    with spawned(*COMMAND, "--max-batch", "16", "--max-queue", "8", env=environment) as server:
         gc.disable()  # a pause here would look like the server's
         try:
             outcomes = asyncio.run(crowd(server.url))
