@@ -243,8 +243,9 @@ def test_limits_refuse_an_event_and_lose_nothing_else(client, monkeypatch):
 
 def test_a_client_that_stops_reading_is_held_back_and_can_still_cancel(server):
     url = f"ws://127.0.0.1:{server.port}/v1/realtime"
-    with connect(url, sock=server.connect(receive_bytes=4096), max_queue=1) as connection:
+    with connect(url, sock=server.connect(receive_bytes=2**18), max_queue=1) as connection:
         client = Client(connection)
+        client.update(audio={"output": {"format": {"rate": 96_000}}})  # fills the socket sooner
         client.create("Go on. " * 5000)  # 75 minutes
         wait_until(lambda: any(job.held_back for job in server.engine._scheduler.running), 30)
         assert server.engine._scheduler.running[0].made_samples < 200 * 22_050

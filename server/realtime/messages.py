@@ -29,7 +29,7 @@ class ProtocolError(InputError):
 
 class Format(BaseModel):
     type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
-    rate: int | None = Field(None, ge=Encoder.rates[0], le=Encoder.rates[-1])
+    rate: int | None = Field(default=None, ge=Encoder.rates[0], le=Encoder.rates[-1])
 
     def encoder(self, source_rate: int) -> Encoder:
         return FORMATS[self.type](source_rate, self.rate)
@@ -38,7 +38,7 @@ class Format(BaseModel):
 class Output(BaseModel):
     format: Format | None = None
     voice: Name | VoiceId | None = None
-    speed: float | None = Field(None, ge=RANGES["speed"][0], le=RANGES["speed"][1])
+    speed: float | None = Field(default=None, ge=RANGES["speed"][0], le=RANGES["speed"][1])
 
     def changed_by(self, audio: Audio | None) -> Self:
         given = audio.output if audio and audio.output else Output()
@@ -75,7 +75,7 @@ class Item(BaseModel):
 
 
 class ResponseOptions(Options):
-    input: list[Item] | None = Field(None, max_length=100)
+    input: list[Item] | None = Field(default=None, max_length=100)
     metadata: Metadata | None = None
     open: bool = False  # ours: text will be appended
 
