@@ -1,0 +1,87 @@
+"""A prompt whose text is still being written: 5 text tokens, then 15 of speech, and so on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.models.contract import Span
+from stretto.models.cosyvoice.llm import WINDOW, LmPrompt, Vocabulary
+
+TEXT_BLOCK, SPEECH_BLOCK = 5, 15
+Part = TypeVar("Part", bound=LmPrompt)
+
+
+class Interleave(Generic[Part]):
+    """The contract's `Sequel`. One thread extends `text` and sets `closed`, and another takes.
+
+    All ids are rows of the input table. `opening` is read first; `text` starts with the clip's
+    transcript, and `speech` is the clip. Parts are `like` this prompt, and stop by its `stop_at`.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        like: Part,
+        opening: Sequence[int],
+        text: Sequence[int],
+        speech: Sequence[int],
+    ) -> None:
+        self.vocabulary, self.like, self.opening, self.speech = vocabulary, like, opening, speech
+        self.text, self.closed, self.text_span = list(text), False, like.text_span
+        # The first part has a block of text for each of the clip's. With no clip and no opening,
+        # it has one all the same.
+        self._first_text = TEXT_BLOCK * (-(-len(speech) // SPEECH_BLOCK) or int(not opening))
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._read = self._first_text
+        self._fills: list[int] = []  # the count of tokens at each request for text
+        self._finished = False
+
+    def first(self) -> Part | None:
+        """The first part, once there is text enough to go with the whole clip."""
+        if len(self.text) < self._first_text:
+            return None
+        inputs = [self.vocabulary.sos, *self.opening]
+        for block in range(self._first_text // TEXT_BLOCK):
+            inputs += self.text[block * TEXT_BLOCK :][:TEXT_BLOCK]
+            inputs += self.speech[block * SPEECH_BLOCK :][:SPEECH_BLOCK]
+        part = self._part(inputs, SPEECH_BLOCK - len(self.speech) % SPEECH_BLOCK, ())
+        return replace(part, sequel=self)
+
+    def resumes_after(self, stop: NDArray[np.int64]) -> bool:
+        return not self._finished
+
+    def take(self, tokens: NDArray[np.int64]) -> Part | None:
+        closed = self.closed  # before the text, which may grow in between
+        block, drawn = self.text[self._read : self._read + TEXT_BLOCK], tokens[:, 0].tolist()
+        if len(block) < TEXT_BLOCK and not closed:
+            return None
+        self._read += len(block)
+        self._fills.append(len(drawn))
+        recent = drawn.copy()
+        for count in reversed(self._fills[-WINDOW:]):
+            recent.insert(count, self.vocabulary.fill)
+        if len(block) == TEXT_BLOCK:
+            return self._part(block, len(drawn) + SPEECH_BLOCK, recent)
+        self._finished = True
+        # Upstream feeds the last speech token a second time here.
+        part = self._part([*drawn[-1:], *block, self.vocabulary.task], self.like.stop_at, recent)
+        return replace(part, unfinished=False)
+
+    def _part(self, inputs: Sequence[int], stop_at: int, recent: Sequence[int]) -> Part:
+        return replace(
+            self.like,
+            spans=(Span(len(inputs)),),
+            text_span=self.text_span,
+            inputs=inputs,
+            stop_at=min(stop_at, self.like.stop_at),
+            least=0,
+            unfinished=True,
+            recent=recent[-WINDOW:],
+        )

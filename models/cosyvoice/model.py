@@ -1,0 +1,174 @@
+"""CosyVoice as the contract's `Model`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from stretto.kernels.linear import pack_linears
+from stretto.models.contract import Cadence, Graphs, Model, Reader, Span, Spec
+from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
+from stretto.models.cosyvoice.flow import CHUNK_TOKENS, LOOKAHEAD, Flow
+from stretto.models.cosyvoice.hift import Hift
+from stretto.models.cosyvoice.interleave import Interleave
+from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
+from stretto.models.cosyvoice.text import LANGUAGES, Sentence
+from stretto.models.cosyvoice.vocoder import CosyPrompt, CosyVocoder
+from stretto.models.cosyvoice.voices import SAMPLE_RATE
+from stretto.models.errors import InputError
+from stretto.models.request import Request, Sampling
+from stretto.models.text.clean import has_speech
+from stretto.models.voice import Voice
+from stretto.models.weights import weight_bytes
+
+DEFAULTS = Sampling(
+    temperature=1.0,
+    top_k=25,
+    top_p=0.8,
+    repetition_penalty=1.0,
+    noise_scale=1.0,
+    min_new_tokens=0,
+    max_new_tokens=1500,
+)
+COLUMNS = 3328  # a transcript, a text, a clip and the speech, each at its longest
+TOKEN_SECONDS = 0.04
+FEWEST_PER_TEXT_TOKEN, MOST_PER_TEXT_TOKEN = 2, 20  # speech tokens; upstream's bounds
+SHORTEST_RUNAWAY = 75  # tokens; a word that is drawn out to a lower bound just ends there
+# A segment whose text is still coming takes sentences up to this many tokens, and speaks for 30 s.
+INTERLEAVED_TEXT, INTERLEAVED_SPEECH = 60, 750
+
+
+class CosyVoice(Model):
+    def __init__(
+        self,
+        lm: LanguageModel,
+        flow: Flow,
+        hift: Hift,
+        conditioner: Conditioner,
+        shared_bytes: Mapping[int, int] = {},
+        files: tuple[Path, ...] = (),
+        revision: str | None = None,
+    ) -> None:
+        self.lm, self.flow, self.hift, self.conditioner = lm, flow, hift, conditioner
+        self.version = conditioner.version
+        pack_linears(lm)
+        flow.prepare_for_cpu()
+        hift.prepare_for_cpu()
+        self.spec = Spec(
+            sample_rate=SAMPLE_RATE,
+            cache=lm.qwen.config.cache_shape(COLUMNS),
+            sampling=DEFAULTS,
+            weight_bytes=weight_bytes(lm, flow, hift) + flow.voice_bytes,
+            shared_bytes=shared_bytes,
+            slot_bytes=hift.slot_bytes,
+            device=lm.table.device,
+            dtype=lm.table.dtype,
+            clones=True,
+            elastic=True,
+            languages=LANGUAGES,
+            files=files,
+            revision=revision,
+        )
+
+    def check_voice(self, voice: Voice) -> None:
+        self.conditioner.check(voice)
+
+    def prompts(self, request: Request) -> Iterator[CosyPrompt]:
+        instruction, text = divide(request.text)
+        if not has_speech(text):
+            raise InputError("The text has nothing to speak: no words or numbers.", "input")
+        context = self.conditioner.context(request)
+        for sentence in self.conditioner.text.sentences(request, text, len(instruction)):
+            yield self.prompt(sentence, context, request)
+
+    def prompt(
+        self, sentence: Sentence, context: Context, request: Request, most: int | None = None
+    ) -> CosyPrompt:
+        """`most` bounds the speech, in place of the text's length."""
+        vocabulary, voiced = self.lm.vocabulary, len(context.voice.tokens)
+        text = vocabulary.text([*context.instruction, *context.transcript, *sentence.ids])
+        inputs = [vocabulary.sos, *text, vocabulary.task, *context.speech]
+        length, sampling = context.counted + len(sentence.ids), request.sampling(DEFAULTS)
+        most = max(most or MOST_PER_TEXT_TOKEN * length, sampling.min_new_tokens)
+        cached = voiced + min(most, sampling.max_new_tokens)
+        # The first chunk fills up the voice's last one. These are upstream's hops.
+        first = -voiced % CHUNK_TOKENS + CHUNK_TOKENS + LOOKAHEAD
+        return CosyPrompt(
+            spans=(Span(len(inputs)),),
+            cadence=Cadence(TOKEN_SECONDS, (first, 50, 100), request.speed),
+            pause_samples=int(SAMPLE_RATE * (request.pause or 0)),
+            most_tokens=max(most, SHORTEST_RUNAWAY),
+            text_span=(sentence.start, sentence.end),
+            state_bytes=self.flow.stream_bytes(cached) if request.stream else 0,
+            inputs=inputs,
+            stop_at=most,
+            least=FEWEST_PER_TEXT_TOKEN * length,
+            voice=context.voice,
+            streamed=request.stream,
+        )
+
+    def reader(self, request: Request) -> Reader:
+        return (InterleavingReader if request.stream else Reader)(self, request)
+
+    def decoder(self, rows: int) -> LmDecoder:
+        return LmDecoder(self.lm, rows)
+
+    def vocoder(self, slots: int, graphs: Graphs) -> CosyVocoder:
+        return CosyVocoder(self.version, self.flow, self.hift, slots, graphs)
+
+
+class InterleavingReader(Reader):
+    """Reads on from piece to piece in one row, and starts another when that has text enough.
+
+    Sentences that are known to be all of a segment, or are too short to go with the clip's
+    blocks, are spoken at once in the ordinary way.
+    """
+
+    model: CosyVoice
+    _context: Context | None = None
+    _open: Interleave[CosyPrompt] | None = None
+    _size = 0  # of the text in `_open` or on its way there
+
+    def write(self, text: str, offset: int) -> Iterator[CosyPrompt]:
+        model, request = self.model, self.request
+        context = self._context = self._context or model.conditioner.context(request)
+        instruction, text = divide(text) if not offset else ("", text)
+        held: list[Sentence] = []
+        for sentence in model.conditioner.text.sentences(request, text, offset + len(instruction)):
+            if self._size + len(sentence.ids) > INTERLEAVED_TEXT:
+                self.close()
+                yield from (model.prompt(each, context, request) for each in held)
+                held = []
+            self._size += len(sentence.ids)
+            if self._open:
+                self._extend(self._open, sentence)
+            else:
+                held.append(sentence)
+        if held:
+            yield from self._begin(held, context)
+
+    def close(self) -> Iterator[CosyPrompt]:
+        if self._open:
+            self._open.closed = True
+        self._open, self._size = None, 0
+        return iter(())
+
+    def _begin(self, sentences: list[Sentence], context: Context) -> list[CosyPrompt]:
+        model, request, vocabulary = self.model, self.request, self.model.lm.vocabulary
+        like = model.prompt(sentences[0], context, request, INTERLEAVED_SPEECH)
+        text = vocabulary.text([*context.instruction, *context.transcript, *sentences[0].ids])
+        cut = len(context.instruction) if model.version == 3 else 0
+        interleave = Interleave(vocabulary, like, text[:cut], text[cut:], context.speech)
+        for sentence in sentences[1:]:
+            self._extend(interleave, sentence)
+        if self._size <= 2 * INTERLEAVED_TEXT and (first := interleave.first()):
+            self._open = interleave
+            return [first]
+        self._size = 0
+        return [model.prompt(sentence, context, request) for sentence in sentences]
+
+    def _extend(self, interleave: Interleave[CosyPrompt], sentence: Sentence) -> None:
+        interleave.text_span = interleave.text_span[0], sentence.end
+        interleave.text += self.model.lm.vocabulary.text(
+            self.model.conditioner.text.after(sentence)
+        )

@@ -1,0 +1,228 @@
+"""CosyVoice in the engine: its sampler, its step, many callers, and text that is still coming."""
+
+import asyncio
+import copy
+import gc
+import random
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from standins import CodesAsAudio, hear, noise_sovits, random_request, run, watch_plans
+from standins_cosyvoice import noise_cosyvoice
+from test_step import Watch, prefilled, speed_up
+
+from stretto.engine import Request, Voice
+from stretto.engine.forcing import plain_logits, served_logits
+from stretto.engine.plans import Step
+from stretto.models.contract import Chunk, Draw, Graphs
+from stretto.models.cosyvoice.llm import SPEECH_TOKENS, WINDOW, sample_aware_of_repeats
+from stretto.models.voice import Clip
+
+CLIP = Clip(np.zeros(14_080, np.float32), 16_000)  # 22 tokens
+VOICES = [Voice(CLIP, "Good day to you."), Voice(Clip(np.zeros(9000, np.float32), 16_000))]
+PIECES = ["One two three four five six seven.", " Eight nine ten.", " And so on to the very end."]
+
+tiny = cache(noise_cosyvoice)
+
+
+@pytest.fixture(params=["v2-tiny", "v3-tiny"])
+def model(request):
+    return tiny(request.param)
+
+
+@pytest.fixture
+def speechless(model):
+    """Its samples are its tokens."""
+    model = copy.copy(model)
+    model.vocoder = lambda *_: CodesAsAudio()
+    return model
+
+
+@pytest.fixture(autouse=True)
+def short_warm_up(monkeypatch):
+    probe = Request(text="Hi.", voice=VOICES[1], stream=False, min_new_tokens=1, max_new_tokens=1)
+    monkeypatch.setattr("stretto.engine.engine.PROBE", probe)
+
+
+def exactly(tokens, **fields):
+    defaults = {"text": "Hello there.", "voice": VOICES[0], "seed": 0}
+    return Request(min_new_tokens=tokens, max_new_tokens=tokens, **defaults | fields)
+
+
+def mixed_requests(count, longest):
+    rng = random.Random(0)
+    return [
+        random_request(rng, "? ", longest, voice=rng.choice(VOICES), instructions=instructions)
+        for instructions in ([None, None, "Speak slowly."] * count)[:count]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("recent", "settings", "expected"),
+    [
+        ([], {}, [5 / 9, 4 / 9, 0, 0]),  # the token that crosses top-p stays
+        ([], {"top_p": 0.95}, [0.5 / 0.96, 0.4 / 0.96, 0.06 / 0.96, 0]),
+        ([], {"top_p": 1.0, "top_k": 2}, [5 / 9, 4 / 9, 0, 0]),
+        ([], {"top_p": 0.0, "top_k": 0}, [1, 0, 0, 0]),
+        ([0], {}, [0, 4 / 9 + 5 / 9 * 0.8, 5 / 9 * 0.12, 5 / 9 * 0.08]),
+        ([0], {"temperature": 0.0}, [1, 0, 0, 0]),
+    ],
+)
+def test_a_repeat_is_drawn_again_from_all_the_others(recent, settings, expected):
+    rows = 3000
+    values = {"temperature": 1.0, "top_k": 25, "top_p": 0.8, "penalty": 1.0} | settings
+    draw = Draw(*(torch.full((rows,), v) for v in values.values()), *[torch.arange(rows)] * 4)
+    logits = torch.tensor([0.5, 0.4, 0.06, 0.04]).log().repeat(rows, 1)
+    window = torch.tensor([*recent, *[-1] * WINDOW][:WINDOW]).repeat(rows, 1)
+    shares = sample_aware_of_repeats(logits, window, draw).bincount(minlength=4) / rows
+    assert shares.tolist() == pytest.approx(expected, abs=0.025)
+    assert (shares > 0).tolist() == [share > 0 for share in expected]
+
+
+def test_a_row_remembers_its_last_ten_tokens(model):
+    batch = prefilled(model)
+    drawn = batch.step([2], 13)[:, 0, 0]
+    assert batch.decoder.state[2, 3:].tolist() == drawn[-WINDOW:].tolist()
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("name", ["v2-tiny", "v3-tiny"])
+def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(name, device):
+    model = copy.copy(tiny(name))
+    model.lm = copy.deepcopy(model.lm).to(device)
+    model.spec = replace(model.spec, device=torch.device(device))
+    batch = prefilled(model)
+    with Watch(device) as watch:
+        assert batch.advance(4).shape == (4, 2)
+    assert watch.ours - {"packed_linear"} == {"decode_attention", "add_rms_norm", "sample"}
+
+
+def test_a_wrapped_row_in_a_batch_has_the_logits_of_a_plain_run(model):
+    prompts = [next(model.prompts(request)) for request in mixed_requests(3, 9)]
+    found, expected = served_logits(model, prompts), plain_logits(model, prompts[0])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_tokens_are_the_same_alone_and_together_in_a_traced_step(speechless):
+    requests = mixed_requests(6, 16)
+
+    async def scenario(engine):
+        alone = [await hear(engine, request) for request in requests]
+        speed_up(engine).batch.prefill_graphs.use(None)
+        assert engine.health()["graphs"]
+        return alone, await asyncio.gather(*(hear(engine, request) for request in requests))
+
+    for alone, together in zip(*run(speechless, scenario, max_batch=2), strict=True):
+        assert together.tolist() == alone.tolist() and alone.max() < SPEECH_TOKENS
+
+
+def test_audio_is_the_same_alone_and_together_and_state_goes_with_its_segment(model):
+    requests = [
+        exactly(36, speed=1.7),
+        exactly(9, voice=VOICES[1], stream=False, speed=0.8, pause=0.1),
+        exactly(5, instructions="Whisper.", seed=1),
+    ]
+
+    async def scenario(engine):
+        alone = [await hear(engine, request) for request in requests]
+        together = await asyncio.gather(*(hear(engine, request) for request in requests))
+        with await engine.stream(exactly(500)) as abandoned:
+            await anext(aiter(abandoned))
+        await hear(engine, requests[1])
+        [runner] = engine._worker.runners.values()
+        gc.collect()
+        assert not any(runner.vocoder.segments.values())
+        return alone, together
+
+    alone, together = run(model, scenario, max_batch=3)
+    assert [len(audio) for audio in alone] == [42 * 480, 22 * 480 + 2400, 10 * 480]
+    for audio, expected in zip(together, alone, strict=True):
+        np.testing.assert_allclose(audio, expected, atol=3e-3, rtol=0)
+
+
+@torch.inference_mode()
+def test_silence_gives_no_audio_and_a_failed_chunk_can_be_sent_again(monkeypatch):
+    model = tiny("v3-tiny")
+    prompt, tokens = next(model.prompts(exactly(50))), np.array([[1]] * 35 + [[7]] * 4)
+    chunks = [Chunk(0, prompt, tokens[:31], 0, 31, False, 0, 0)]
+    chunks.append(Chunk(0, prompt, tokens, 31, 39, True, 0, 0))
+    vocoder = model.vocoder(1, Graphs())
+    expected = [vocoder.decode([chunk])[0] for chunk in chunks]
+    assert sum(map(len, expected)) == 9 * 960
+
+    vocoder.decode(chunks[:1])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(vocoder.streams, "decode", lambda _: 1 / 0)
+        vocoder.decode(chunks[1:])
+    assert vocoder.decode(chunks[1:])[0].tolist() == expected[1].tolist()
+
+
+def test_twenty_tokens_for_each_of_the_text_end_a_word_and_are_a_runaway_for_a_sentence():
+    model = copy.copy(tiny("v2-tiny"))
+    model.vocoder = lambda *_: CodesAsAudio()
+    word, sentence = (
+        Request(text=t, voice=VOICES[0], seed=0) for t in ("Hi.", "One two three four.")
+    )
+
+    async def scenario(engine):
+        with pytest.raises(Exception, match="far longer"):
+            await hear(engine, sentence)
+        return await hear(engine, word)
+
+    assert len(run(model, scenario)) == 20
+    assert len(run(model, lambda engine: hear(engine, sentence), guard=False)) == 80
+
+
+async def written(engine, pieces, between=None, **fields):
+    async def more():
+        for piece in pieces[1:]:
+            if between:
+                await between()
+            yield piece
+
+    request = Request(text=pieces[0], voice=VOICES[0], seed=0, max_new_tokens=70, **fields)
+    stream = await engine.stream(request, more())
+    return np.concatenate([chunk async for chunk in stream]), stream.timestamps
+
+
+def test_written_text_gives_the_same_tokens_however_late_and_holds_nobody_up(speechless):
+    async def scenario(engine):
+        async def others():
+            await hear(engine, exactly(30, stream=False))  # until the row is parked
+            plans = watch_plans(engine)
+            await hear(engine, exactly(5))
+            assert {len(plan.rows) for plan in plans if isinstance(plan, Step)} == {1}
+
+        return await written(engine, PIECES), await written(engine, PIECES, others)
+
+    (prompt, timestamps), (late, _) = run(speechless, scenario, max_batch=2)
+    assert late.tolist() == prompt.tolist() and len(late) >= 8 + 2 * 15
+    assert [t[2:] for t in timestamps] == [(0, len("".join(PIECES)))]
+
+
+def test_a_reader_starts_another_row_when_one_has_text_enough(model):
+    reader, sentence = model.reader(exactly(9)), "Word " * 24 + "end. "
+    assert [p.sequel for p in reader.write("Too short. ", 0)] == [None]
+    [first], [], [second] = (list(reader.write(sentence, 1)) for _ in range(3))
+    assert first.sequel.closed and not second.sequel.closed
+    assert len(first.sequel.text) - len(second.sequel.text) == 25
+    later = [prompt.sequel is not None for prompt in reader.write(sentence * 4, 1)]
+    assert later == [False, False, True] and second.sequel.closed
+
+
+def test_gpt_sovits_and_cosyvoice_serve_callers_together():
+    models = {"cosyvoice": tiny("v3-tiny"), "gpt-sovits": noise_sovits()}
+    requests = [exactly(12, model="cosyvoice"), exactly(12, model="gpt-sovits", voice=None)]
+
+    async def scenario(engine):
+        alone = [await hear(engine, request) for request in requests]
+        return alone * 2, await asyncio.gather(*(hear(engine, each) for each in requests * 2))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stretto.engine.engine.PROBE", exactly(1, voice=None, stream=False))
+        heard = run(models, scenario, max_batch=2)
+    for alone, together in zip(*heard, strict=True):
+        np.testing.assert_allclose(together, alone, atol=3e-3, rtol=0)
