@@ -1,8 +1,9 @@
 PYTHON ?= python3
+BENCH ?= networks host text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: run install test test-full lint bench gpu-check
+.PHONY: run install test test-full lint bench soak gpu-check docker
 
 run: .venv/installed
 	$(BIN)/stretto serve $(ARGS)
@@ -12,7 +13,7 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)
 
-test-full: .venv/installed-dev
+test-full: .venv/installed-dev .venv/frameworks/installed
 	$(BIN)/pytest -m "" $(ARGS)
 
 lint: .venv/installed-dev .links
@@ -21,14 +22,16 @@ lint: .venv/installed-dev .links
 	cd .links && ../$(BIN)/mypy --config-file ../pyproject.toml -p stretto
 
 bench: .venv/installed-dev
-	PYTHONPATH=tests $(BIN)/python benchmarks/step.py
-	$(BIN)/python benchmarks/over_http.py
+	for part in $(BENCH); do PYTHONPATH=tests $(BIN)/python benchmarks/$$part.py || exit; done
+
+soak: .venv/installed-dev
+	$(BIN)/python tests/soak.py $(ARGS)
 
 # Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy and pytest.
 gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
 gpu-check: .links
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"
-	$(PYTHON) -P -m pytest -m gpu tests/test_kernel*.py tests/test_gpu.py
+	$(PYTHON) -P -m pytest -m gpu tests/test_kernel*.py tests/test_gpu*.py
 	$(PYTHON) benchmarks/device.py $(MODEL)
 
 $(BIN)/pip:
@@ -42,6 +45,13 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable ".[dev]"
 	touch $@ .venv/installed
+
+# Pipecat and LiveKit pin other versions of our dependencies, so they get an environment of their own.
+.venv/frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/frameworks
+	.venv/frameworks/bin/pip install --requirement $<
+	.venv/frameworks/bin/pip install --no-deps pipecat-ai==1.19.0
+	touch $@
 
 # The source folders under their installed names, for mypy and for running without an install.
 .links:

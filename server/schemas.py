@@ -16,6 +16,7 @@ LANGUAGE = "auto (default), en, zh, ja, ko, yue, or another of the model's modes
 ENGINE_FIELDS = {
     "language", "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p",
     "repetition_penalty", "noise_scale", "min_new_tokens", "max_new_tokens", "instructions",
+    "cfg_scale", "cfg_frames", "stop_threshold",
 }  # fmt: skip
 
 
@@ -75,6 +76,9 @@ class SpeechBody(BaseModel):
     noise_scale: float | None = _ranged("noise_scale", "The vocoder's noise; 0 is none.")
     min_new_tokens: int | None = _ranged("min_new_tokens", "The fewest tokens in a segment.")
     max_new_tokens: int | None = _ranged("max_new_tokens", "The most tokens in a segment.")
+    cfg_scale: float | None = _ranged("cfg_scale", "Gepard's guidance; 1 is none.")
+    cfg_frames: int | None = _ranged("cfg_frames", "How many of Gepard's frames are guided.")
+    stop_threshold: float | None = _ranged("stop_threshold", "How sure Gepard must be to stop.")
     ref_audio: str | None = _optional("A clip to clone, as a data: URI. It overrides voice.")
     ref_text: str | None = _optional("What ref_audio or the stored voice says.")
     ref_language: str | None = _optional("The language of ref_text.")

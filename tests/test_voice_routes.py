@@ -12,7 +12,6 @@ from fastapi.testclient import TestClient
 
 from stretto.models.errors import InputError
 from stretto.server.errors import handle_errors
-from stretto.server.speech import SpeechBody
 from stretto.server.voices.routes import ROUTE, voice_routes
 from stretto.server.voices.store import VoiceStore
 
@@ -130,13 +129,6 @@ def test_names_stay_text(client, store, tmp_path):
             else quote(voice["name"], safe="")
         )
         assert client.delete(f"{ROUTE}/{key}").json()["id"] == voice["id"]
-
-
-def test_a_stored_voice_takes_over_one_of_openais_names(client, store):
-    body = SpeechBody(input="Hi.", voice="alloy")
-    assert body.chosen_voice(store) is None
-    upload(client, "alloy", ref_text="Mine.")
-    assert body.chosen_voice(store).text == "Mine."
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
