@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import threading
@@ -19,11 +21,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+M_ARENA_MAX = -8  # glibc's mallopt
 LAST_SECONDS = 5.0  # after the grace period, for a thread that will not stop
 
 
 def run(**flags: Any) -> NoReturn:
     with _signals() as stopper:  # first, as even the imports take seconds
+        _share_one_heap()
         from stretto.server.access import is_loopback
         from stretto.server.serve import Server
 
@@ -79,6 +83,12 @@ def _signals() -> Iterator[Stopper]:
 def _exit(status: int) -> NoReturn:
     """Python's own exit would wait for every thread, a hung one too. The log is unbuffered."""
     os._exit(status)
+
+
+def _share_one_heap() -> None:
+    """Glibc gives each thread a heap that keeps its own peak, so memory would creep upwards."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def _log_requests_bare() -> None:

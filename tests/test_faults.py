@@ -171,7 +171,7 @@ def past_each_limit():
 
 @linux
 def test_too_much_input_is_refused_quickly_under_a_memory_cap_and_a_full_disk_loses_nothing():
-    with spawned(*COMMAND, env=os.environ | {"MALLOC_ARENA_MAX": "1"}) as server:
+    with spawned(*COMMAND) as server:
         pid, client = server.process.pid, server.client
 
         def upload(name, seconds):
