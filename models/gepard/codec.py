@@ -79,7 +79,7 @@ class PairedUpsample(nn.Module):
         )
 
     def forward(self, x: Tensor, carry: Carry) -> Tensor:
-        weight, y = self.conv.weight, self.conv.bias
+        weight, y = self.conv["weight"], self.conv["bias"]
         x = self.window(Signal(F.pad(x, (0, len(weight) - x.shape[2]))), carry).values
         # [input of the pair, batch, time, 1, output] and [input of the pair, frame, phase, output]
         pairs = x.unflatten(2, (-1, 2)).movedim(3, 0).contiguous()[:, :, :, None]

@@ -32,14 +32,14 @@ def load(source: Source) -> Gepard:
         "https://huggingface.co/%s",
         CODEC_REPOSITORY,
     )
+    with blaming(config_path.parent):
+        talker = build_talker(read_json(config_path), read_safetensors(weights_path))
+    script = Script(read_tokenizer(tokenizer_path, len(talker.words)), source.lexicon)
     with blaming(codec_path):
         settings, weights = read_nemo(codec_path)
         codec = build_codec(codec_config(settings), weights)
-    with blaming(config_path.parent):
-        talker = build_talker(read_json(config_path), read_safetensors(weights_path))
     if talker.levels != codec.decoder.config.levels:
         raise LoadError(f"{codec_path} does not take the codes that {weights_path} makes.")
-    script = Script(read_tokenizer(tokenizer_path, len(talker.words)), source.lexicon)
     files, revision = (weights_path, codec_path), hub.revision_of(weights_path)
     return Gepard(talker, codec, script, source.device, source.dtype, files, revision)
 

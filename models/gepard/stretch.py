@@ -10,6 +10,7 @@ import numpy as np
 from stretto.models.contract import Audio
 
 SLOWEST_PASS = 0.5  # the filter's limit
+BLOCK = 512  # samples; the filter keeps back the whole of the last block that it was given
 FLUSH_SECONDS = 0.25  # more than the filter holds back, at any speed
 
 
@@ -36,9 +37,10 @@ class Stretch:
         self.taken += len(audio)
         if last:  # Left to itself, the filter ends early or late by a part of its window.
             audio = np.pad(audio, (0, round(FLUSH_SECONDS * self.sample_rate * max(1, self.speed))))
-        frame = AudioFrame.from_ndarray(np.ascontiguousarray(audio)[None], "flt", "mono")
-        frame.sample_rate = self.sample_rate
-        self.graph.push(frame)
+        for start in range(0, len(audio), BLOCK):
+            frame = AudioFrame.from_ndarray(audio[None, start : start + BLOCK], "flt", "mono")
+            frame.sample_rate = self.sample_rate
+            self.graph.push(frame)
         pieces = [audio[:0]]
         with suppress(BlockingIOError):  # it wants more input
             while True:

@@ -42,7 +42,9 @@ class Frames(nn.Module):
         super().__init__()
         unused = torch.arange(max(levels), device="cpu") >= torch.tensor([levels], device="cpu").T
         self.register_buffer("unused", unused, persistent=False)
-        self.audio_embeddings = nn.Embedding(unused.numel(), code_width)
+        self.audio_embeddings = nn.Embedding.from_pretrained(
+            torch.empty(unused.numel(), code_width)
+        )
         self.audio_embed_proj = nn.Sequential(
             nn.Linear(len(levels) * code_width, width),
             nn.GELU(),
