@@ -83,7 +83,10 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def ray(tmp_path_factory):
-    """Ray, set up to contact nothing outside this machine."""
+    """Ray, set up to contact nothing outside this machine.
+
+    It listens on loopback, except for one gRPC port in each replica, which has no setting.
+    """
     assert "ray" not in sys.modules, "Ray reads these variables when it is imported"
     home = tmp_path_factory.mktemp("home")
     # Unless this file exists, Ray asks the clouds' metadata services, even with statistics off.
