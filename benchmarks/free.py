@@ -1,6 +1,8 @@
-"""A model that costs nothing, which shows what the engine and the server cost. Run it to serve."""
+"""A model that costs nothing, to show what the rest costs. `free.py RATE` serves it."""
 
+import gc
 import socket
+import sys
 import tempfile
 from dataclasses import replace
 
@@ -12,32 +14,31 @@ from stretto.engine import Engine
 from stretto.models.contract import Cadence
 from stretto.models.gpt_sovits.model import CHUNK_TOKENS
 
-TOKEN_SAMPLES = 1280  # as GPT-SoVITS's: 40 ms at 32 kHz
-TONE = np.sin(np.arange(max(CHUNK_TOKENS) * TOKEN_SAMPLES, dtype=np.float32) / 20) / 4
+TONE = np.sin(np.arange(2**16, dtype=np.float32) / 20) / 4
 
 
 class Free(TokenModel):
     """It never stops by itself: each request gives its length."""
 
-    def __init__(self):
+    def __init__(self, sample_rate=32_000):
         super().__init__(small_t2s())
         cache = replace(self.spec.cache, columns=2048)
-        self.spec = replace(self.spec, sample_rate=32_000, cache=cache)
+        self.spec = replace(self.spec, sample_rate=sample_rate, cache=cache)
         self.prompt = replace(t2s_prompt([1] * 8), cadence=Cadence(0.04, CHUNK_TOKENS))
 
     def prompts(self, request):
         yield self.prompt
 
     def decoder(self, rows):
-        return Networks(rows)
+        return Networks(rows, self.spec.sample_rate)
 
     def vocoder(self, slots, graphs):
-        return Networks(slots)
+        return Networks(slots, self.spec.sample_rate)
 
 
 class Networks:
-    def __init__(self, rows):
-        self.hidden = torch.zeros(rows, 1)
+    def __init__(self, rows, sample_rate):
+        self.hidden, self.token_samples = torch.zeros(rows, 1), sample_rate // 25
 
     def embed(self, prompts, rows):
         return torch.zeros(sum(len(prompt.phones) for prompt in prompts), 1)
@@ -49,7 +50,7 @@ class Networks:
         return draw.counts[:, None], draw.counts < 0
 
     def decode(self, chunks):
-        return [TONE[: (chunk.stop - chunk.start) * TOKEN_SAMPLES] for chunk in chunks]
+        return [TONE[: (chunk.stop - chunk.start) * self.token_samples] for chunk in chunks]
 
 
 if __name__ == "__main__":
@@ -62,5 +63,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
+    gc.freeze()  # as `stretto serve` does
     with tempfile.TemporaryDirectory() as voices:
-        Server(Engine(Free(), max_batch=256), Settings(voices=voices)).run([listener])
+        Server(Engine(Free(int(sys.argv[1])), max_batch=256), Settings(voices=voices)).run(
+            [listener]
+        )

@@ -72,9 +72,11 @@ async def gpt_sovits():
 
 
 async def free():
-    with serving(sys.executable, Path(__file__).with_name("free.py")) as url:
-        target = Target(url, format="pcm", fields=FOUR_SECONDS)
-        await report("A free model", target, Load(streams=1000, ramp=4, duration=20))
+    for rate in (24_000, 32_000):  # PCM goes out at 24 kHz, so the second is resampled
+        with serving(sys.executable, Path(__file__).with_name("free.py"), str(rate)) as url:
+            target = Target(url, format="pcm", fields={"max_new_tokens": 500})
+            load = Load(streams=1000, ramp=20, duration=20)
+            await report(f"A free model at {rate} Hz, 20 s to a request", target, load)
 
 
 def main():

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from stretto.kernels import native
 
@@ -53,10 +54,10 @@ def define(
     triton_module: str | None = None,
     compiled: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Register an op in the `stretto` namespace and return it.
+    """Register an op in the `stretto` namespace, and return a function that calls it.
 
     `fake` gives the shapes of the results. `triton_module` names the module of this package that
-    holds the Triton launcher, a function with the op's name. `compiled` calls a C kernel.
+    holds the Triton launcher, a function with the op's name. `compiled` is for float32 on a CPU.
     """
     name = _library.define(schema)
 
@@ -80,4 +81,10 @@ def define(
     _library.impl(name, on_cpu, "CPU")
     _library.impl(name, on_cuda, "CUDA")
     torch.library.register_fake(f"stretto::{name}", fake, lib=_library)
-    return getattr(torch.ops.stretto, name).default
+    op = getattr(torch.ops.stretto, name).default
+
+    def call(*args: Any) -> Any:
+        """A CPU's step runs eagerly, so it skips the dispatcher unless something is watching."""
+        return on_cpu(*args) if args[0].is_cpu and not is_in_torch_dispatch_mode() else op(*args)
+
+    return call

@@ -27,20 +27,24 @@ class PackedLinear(nn.Module):
             TYPES[0],
         )
         bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.detach()
-        self.register_buffer("panels", native.panels(weight.to(narrowest)))
-        self.register_buffer("bias", bias.contiguous())
+        self.out_features, fillers = len(weight), -len(weight) % native.PANEL
+        self.register_buffer(
+            "panels", native.panels(F.pad(weight.to(narrowest), (0, 0, 0, fillers)))
+        )
+        self.register_buffer("bias", F.pad(bias, (0, fillers)))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:
-            return _op(x, self.panels, self.bias)
-        return _op(x.reshape(-1, x.shape[-1]), self.panels, self.bias).view(*x.shape[:-1], -1)
+        out = _op(x if x.ndim == 2 else x.reshape(-1, x.shape[-1]), self.panels, self.bias)
+        if out.shape[1] > self.out_features:
+            out = out[:, : self.out_features].contiguous()
+        return out if x.ndim == 2 else out.view(*x.shape[:-1], -1)
 
 
 def pack_linears(network: nn.Module) -> None:
     """Replace a network's linear layers, if it is in float32 on a CPU that has the kernel."""
     for parent in list(network.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and child.out_features % native.PANEL == 0:
+            if isinstance(child, nn.Linear):
                 weight = child.weight
                 if weight.is_cpu and weight.dtype == torch.float32 and native.library():
                     setattr(parent, name, PackedLinear(child))

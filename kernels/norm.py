@@ -37,6 +37,9 @@ def _rms_norm_twin(
 _layer_norm_op = backend.define(
     "add_layer_norm(Tensor x, Tensor residual, Tensor weight, Tensor bias, float eps) -> Tensor",
     twin=_layer_norm_twin,
+    compiled=lambda x, residual, weight, *rest: torch.layer_norm(
+        x + residual, weight.shape, weight, *rest
+    ),
     fake=lambda x, *_: x.new_empty(x.shape),
     triton_module="norm_triton",
 )

@@ -51,7 +51,7 @@ class GptSovits(Model):
         revision: str | None = None,
     ) -> None:
         self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
-        pack_linears(t2s.blocks)
+        pack_linears(t2s)
         tile_convolutions(vits)
         text = MOST_PHONES * encoder.text_pre.out_features
         prior = FRAMES_PER_TOKEN * DEFAULTS.max_new_tokens * encoder.proj.out_features

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from stretto.kernels.linear import pack_linears
 from stretto.models import hub
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
@@ -51,6 +52,7 @@ class Starter(Model):
         revision: str | None = None,
     ) -> None:
         self.t2s, self.refiner, self.vits = t2s, refiner, vits
+        pack_linears(t2s)
         tile_convolutions(vits)
         self.front_end = FrontEnd(english_only=True, lexicon=lexicon)
         self.front_end.warm()
