@@ -1,6 +1,7 @@
 """Gepard with stand-in weights, filled in memory. It needs only torch and numpy."""
 
 import json
+import random
 from functools import cache
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import numpy as np
 import torch
 from reference.fill import fill
 
+from stretto.engine import Request, Voice
 from stretto.models.gepard.checkpoint import build_codec, build_talker
 from stretto.models.gepard.codec import CodecConfig
 from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.script import Script
+from stretto.models.voice import Clip
 
 REFERENCE = Path(__file__).parent / "reference" / "gepard"
 CODEC_WIDTHS = {"tiny": (4, 96), "full": (24, 864)}  # as in model_config.yaml
@@ -50,3 +53,31 @@ def text_ids(case):
     """A recorded prompt's text, without what stands around it."""
     ids = case["prompt_ids"]
     return ids[1 : ids.index(ids[-2])]
+
+
+def noise_voice(seconds):
+    samples = np.random.default_rng(0).uniform(-0.3, 0.3, round(22_050 * seconds))
+    return Voice(Clip(samples.astype(np.float32), 22_050))
+
+
+def mixed_requests(count, longest, speeds=(1, 1, 1.3)):
+    """Guided and unguided by turns, cloned and not, and different in every setting."""
+    rng, voices = random.Random(0), [None, None, noise_voice(0.5)]
+    return [
+        Request(
+            text=rng.choice(["Good day.", "The train is late again, they say.", "No? Yes!"]),
+            voice=voices[index % 3],
+            speed=speeds[index // 2 % len(speeds)],
+            seed=index,
+            temperature=rng.choice([0, 0.3, 1]),
+            top_k=rng.choice([0, 3]),
+            top_p=rng.choice([1, 0.9]),
+            repetition_penalty=rng.choice([1, 1.3]),
+            cfg_scale=rng.choice([2, 3]) if index % 2 else None,
+            cfg_frames=rng.choice([None, 3]),
+            stop_threshold=rng.choice([None, 0.3, 0.9]),
+            min_new_tokens=3,
+            max_new_tokens=rng.randint(3, longest),
+        )
+        for index in range(count)
+    ]

@@ -31,7 +31,8 @@ def pack(request, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def inference():
+def inference_after_a_short_warm_up(monkeypatch):
+    monkeypatch.setattr("stretto.engine.engine.PROBE", Request(text="Hi.", max_new_tokens=1))
     with torch.inference_mode():
         yield
 
@@ -164,15 +165,10 @@ def test_greedy_runs_end_where_upstreams_do_when_served_together(pack, monkeypat
 
     monkeypatch.setattr(model, "prompts", prompts)
     monkeypatch.setattr(model, "vocoder", lambda *_: CodesAsAudio())
-    monkeypatch.setattr("stretto.engine.Engine._warm_up", skip_warm_up)
     requests = [request_for(case) for case in cases["greedy"]]
     heard = run(model, lambda e: asyncio.gather(*(hear(e, r) for r in requests)), max_batch=6)
     for case, codes in zip(cases["greedy"], heard, strict=True):
         assert codes.reshape(-1, 32).tolist() == recorded[f"greedy_{case['name']}_frames"].tolist()
-
-
-async def skip_warm_up(engine):
-    engine._warm = True
 
 
 @pytest.mark.parametrize("pack", ["tiny"], indirect=True)

@@ -64,11 +64,10 @@ class Gepard(Model):
         tile_convolutions(self.codec)
 
         longest = max(len(self.template([0] * tokens)) for tokens in range(MOST_TOKENS + 1))
-        # The engine counts both spans of a guided prompt against one row's length.
-        longest += len(self.template([])) + 2 * len(self.null_prefix)
+        columns = len(self.null_prefix) + longest + DEFAULTS.max_new_tokens
         self.spec = Spec(
             sample_rate=self.codec.config.sample_rate,
-            cache=self.backbone.config.cache_shape(longest + DEFAULTS.max_new_tokens),
+            cache=self.backbone.config.cache_shape(columns),
             sampling=DEFAULTS,
             weight_bytes=weight_bytes(self.backbone, self.frames, self.cloner, self.codec)
             + (self.words.nbytes if device.type == "cpu" else 0),
