@@ -10,8 +10,9 @@ run: .venv/installed
 
 install: .venv/installed
 
+# The tests' models are too small to gain from threads, so each core takes whole files instead.
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-full: .venv/installed-dev .venv/frameworks/installed
 	$(BIN)/pytest -m "" $(ARGS)
