@@ -1,0 +1,127 @@
+"""CosyVoice 3's estimator of the flow's velocity: a transformer whose norms are set by the time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stretto.models.cosyvoice.flow_layers import (
+    MOST_FRAMES,
+    Attention,
+    Past,
+    Tail,
+    converted,
+    time_features,
+)
+from stretto.models.weights import load_weights, rename
+
+TIME_FEATURES = 256
+TAPS, GROUPS = 31, 16
+EPS = 1e-6
+
+
+class GroupedConv(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.tail = Tail(width, TAPS)
+        self.weight = nn.Parameter(torch.empty(width, TAPS, width // GROUPS))
+        self.bias = nn.Parameter(torch.empty(width))
+
+    def forward(self, x: Tensor, past: Past) -> Tensor:
+        # Only the two-dimensional convolution has a channels-last path.
+        image, kernel = (t[:, None].permute(0, 3, 1, 2) for t in (self.tail(x, past), self.weight))
+        return F.mish(F.conv2d(image, kernel, self.bias, groups=GROUPS)[:, :, 0].mT)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, dim: int, hidden: int) -> None:
+        super().__init__()
+        self.time = nn.Linear(width, 6 * width)
+        self.attention = Attention(width, heads, dim)
+        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, x: Tensor, time: Tensor, cos: Tensor, sin: Tensor, past: Past) -> Tensor:
+        shift, scale, gate = time[:3]
+        qkv = self.attention.project(F.layer_norm(x, scale.shape, scale, shift, EPS))
+        pairs = qkv[:, :, :2, 0].unflatten(3, (-1, 2))  # it was trained with only head 0 rotated
+        swapped = pairs.flip(4)
+        pairs.mul_(cos).addcmul_(swapped, sin)
+        x = torch.addcmul(x, gate, self.attention(qkv, past))
+
+        shift, scale, gate = time[3:]
+        hidden = self.up(F.layer_norm(x, scale.shape, scale, shift, EPS))
+        return torch.addcmul(x, gate, self.down(F.gelu(hidden, approximate="tanh")))
+
+
+class DiT(nn.Module):
+    times: Tensor  # [step, vector, width]: six for each block, and two for the last norm
+    turns: Tensor  # [cos or sin, position, 1, pair, 2]
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        width, dim = config["dim"], config["dim_head"]
+        self.time_mlp = nn.Sequential(
+            nn.Linear(TIME_FEATURES, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
+        self.inv_freq = nn.Parameter(torch.empty(dim // 2))
+        self.proj = nn.Linear(2 * config["mel_dim"] + config["mu_dim"] + config["spk_dim"], width)
+        self.conv1, self.conv2 = GroupedConv(width), GroupedConv(width)
+        self.blocks = nn.ModuleList(
+            Block(width, config["heads"], dim, config["ff_mult"] * width)
+            for _ in range(config["depth"])
+        )
+        self.time = nn.Linear(width, 2 * width)
+        self.proj_out = nn.Linear(width, config["mel_dim"])
+
+    @classmethod
+    def load(cls, config: Mapping[str, Any], weights: Mapping[str, Tensor], times: Tensor) -> DiT:
+        names = {
+            "time_embed.": "",
+            "rotary_embed.": "",
+            "input_embed.": "",
+            "conv_pos_embed.conv1.0.": "conv1.",
+            "conv_pos_embed.conv2.0.": "conv2.",
+            "transformer_blocks.": "blocks.",
+            "attn_norm.linear.": "time.",
+            "norm_out.linear.": "time.",
+            ".attn.to_out.0.": ".attention.out.",
+            ".attn.to_": ".attention.",
+            ".ff.ff.0.0.": ".up.",
+            ".ff.ff.2.": ".down.",
+        }
+        network = load_weights(lambda: cls(config), converted(rename(weights, names), "qkv"))
+        network._tabulate(times)
+        return network
+
+    def _tabulate(self, times: Tensor) -> None:
+        """Replace the weights that see only times and positions, two fifths of all, with tables."""
+        embedded = self.time_mlp(time_features(times, TIME_FEATURES))
+        owners = [*self.blocks, self]
+        vectors = torch.cat([owner.get_submodule("time")(embedded) for owner in owners], 1)
+        vectors = vectors.view(len(times), -1, embedded.shape[1])
+        vectors[:, 1:-2:3] += 1  # the scales, which in the last norm come before the shift
+        vectors[:, -2] += 1
+        self.register_buffer("times", vectors)
+
+        angles = torch.arange(MOST_FRAMES)[:, None, None] * self.inv_freq
+        cos, sin = angles.cos(), angles.sin()
+        turns = torch.stack([torch.stack([cos, cos], 3), torch.stack([-sin, sin], 3)])
+        self.register_buffer("turns", turns)
+        del self.time_mlp, self.inv_freq
+        for owner in owners:
+            del owner.time
+
+    def forward(self, x: Tensor, given: Tensor, time: Tensor, past: Past) -> Tensor:
+        """`given` has the encoded tokens, the speaker and the voice's mel, side by side."""
+        encoded, speaker, mel = given.chunk(3, 2)
+        x = self.proj(torch.cat([x, mel, encoded, speaker], 2))
+        x = x + self.conv2(self.conv1(x, past), past)
+        cos, sin = self.turns[:, past.positions(x.shape[1])]
+        for block, vectors in zip(self.blocks, time[:-2].split(6), strict=True):
+            x = block(x, vectors, cos, sin, past)
+        scale, shift = time[-2:]
+        return self.proj_out(F.layer_norm(x, scale.shape, scale, shift, EPS))
