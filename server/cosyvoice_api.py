@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
@@ -83,7 +84,7 @@ def routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIR
         """Follow an instruction, in the voice of a clip."""
         return await speak(tts_text, await _uploaded(prompt_wav), stream, instruct_text)
 
-    handlers = sft, zero_shot, cross_lingual, instruct, instruct2
+    handlers: list[Callable[..., object]] = [sft, zero_shot, cross_lingual, instruct, instruct2]
     for path, handler in zip(PATHS, handlers, strict=True):
         router.post(path, response_class=Response)(handler)
         # Upstream's client sends GET with a body, which OpenAPI's tools and browsers cannot.

@@ -3,6 +3,7 @@
 import io
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from serving import serving
 from standins import TokenModel, small_t2s
 from standins_cosyvoice import PACK, token_for_each_word
 
-from stretto.engine import Engine
+from stretto.engine import Engine, Request
 from stretto.models.cosyvoice.conditioning import Conditioner
 from stretto.models.cosyvoice.text import TextReader
 from stretto.server import cosyvoice_api, serve
@@ -179,10 +180,11 @@ def test_a_server_without_cosyvoice_says_how_to_get_it():
 
 @pytest.mark.full
 @pytest.mark.parametrize("variant", ["v2-tiny", "v3-tiny"])
-def test_a_checkpoint_speaks_in_every_mode(variant, tmp_path):
+def test_a_checkpoint_speaks_in_every_mode(variant, tmp_path, monkeypatch):
+    # Stand-in weights stop by chance, and these routes have no field for a length.
+    five_tokens = partial(Request, min_new_tokens=5, max_new_tokens=5)
+    monkeypatch.setattr(cosyvoice_api, "Request", five_tokens)
     make_checkpoint(variant, tmp_path)
     with running({"mine": str(tmp_path)}) as server:
         responses = [ask(server, mode, tts_text="Hello") for mode in FIELDS]
-    assert [response.status_code for response in responses] == [200] * len(FIELDS)
-    sizes = [len(response.content) for response in responses]
-    assert any(sizes) and not any(size % (2 * 960) for size in sizes)  # whole tokens
+    assert {(r.status_code, len(r.content)) for r in responses} == {(200, 5 * 960 * 2)}
