@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TARGET ?= cuda
 BENCH ?= networks host text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
@@ -14,7 +15,7 @@ install: .venv/installed
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-test-full: .venv/installed-dev .venv/frameworks/installed
+test-full: .venv/installed-ray .venv/frameworks/installed
 	$(BIN)/pytest -m "" $(ARGS)
 
 lint: .venv/installed-dev .links
@@ -27,6 +28,9 @@ bench: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python tests/soak.py $(ARGS)
+
+docker:
+	docker build --file docker/Dockerfile --target $(TARGET) --tag stretto:$(TARGET) .
 
 # Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy and pytest.
 gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
@@ -46,6 +50,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable ".[dev]"
 	touch $@ .venv/installed
+
+.venv/installed-ray: .venv/installed-dev
+	$(PIP) --editable ".[dev,ray]"
+	touch $@
 
 # Pipecat and LiveKit pin other versions of our dependencies, so they get an environment of their own.
 .venv/frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/pip

@@ -5,11 +5,14 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from standins import noise_sovits, noise_starter
+from standins import hear, noise_sovits, noise_starter
+from standins_cosyvoice import noise_cosyvoice
+from standins_gepard import noise_gepard
 
 from stretto.engine import Engine, Request
 from stretto.engine.plans import Admission
@@ -33,6 +36,16 @@ FAMILIES = {
         (1, 64, 256, 500),
         "a step of 0.9 ms at batch 1 and 3 ms at 256; first audio in 40 ms for one; "
         "500 streams with p99 under 200 ms and no stall",
+    ),
+    "cosyvoice": Family(
+        lambda *place: noise_cosyvoice("v3", *place),
+        (1, 16, 64),
+        "first audio in 100 ms for one and 250 ms at 16; 150 times real time",
+    ),
+    "gepard": Family(
+        lambda *place: noise_gepard("full", *place),
+        (1, 128, 300),
+        "first audio in 25 ms for one; 300 streams with no stall",
     ),
 }
 
@@ -80,10 +93,11 @@ async def measure(model, counts, rows):
             stalled = sum(each.stalls > 0 for each in heard)
             print(f"{count} streams: first audio {p50:.0f} ms, p99 {p99:.0f} ms; {stalled} stalled")
 
-        began = time.perf_counter()
-        spoken = await asyncio.gather(*(engine.synthesize(request) for _ in range(2 * rows)))
-        seconds = sum(len(speech.samples) / speech.sample_rate for speech in spoken)
-        print(f"unstreamed: {seconds / (time.perf_counter() - began):.1f} times real time")
+        for name, each in {"streamed": request, "whole": replace(request, stream=False)}.items():
+            began = time.perf_counter()
+            spoken = await asyncio.gather(*(hear(engine, each) for _ in range(2 * rows)))
+            seconds = sum(map(len, spoken)) / model.spec.sample_rate
+            print(f"saturated, {name}: {seconds / (time.perf_counter() - began):.1f} x real time")
 
 
 def main():
