@@ -82,7 +82,7 @@ async def measure(model, counts, rows):
     async with Engine(model, max_batch=rows, max_queue=1000) as engine:
         print({key: engine.health()[key] for key in ("kernels", "graphs", "fallback")})
         rows = engine.health()["models"]["default"]["rows"]
-        time_steps(engine, prompt, sorted({1, min(8, rows), rows}))
+        time_steps(engine, prompt, sorted({1, min(8, rows), min(256, rows)}))
         # A copy for each request, since a vocoder may keep its state under the prompt.
         model.prompts = lambda _: iter([copy.copy(prompt)])
         for count in counts:
@@ -110,7 +110,7 @@ def main():
         build, counts, targets = FAMILIES[name]
         print(f"\n{name} on {label}, {place[1]}, stand-in weights, excluding HTTP and text")
         print(f"Targets on an H100: {targets}")
-        asyncio.run(measure(build(*place), counts if cuda else (1,), 256 if cuda else 2))
+        asyncio.run(measure(build(*place), counts if cuda else (1,), 320 if cuda else 2))
 
 
 if __name__ == "__main__":

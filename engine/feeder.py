@@ -65,6 +65,8 @@ class Feeder:
                     prompt = await run_in(threads, _next, job, prompts)
                     if prompt is None or job.ended:
                         break
+                    if (rows := len(prompt.spans)) > job.lane.rows.size:
+                        raise InputError(f"This request needs {rows} rows: raise --max-batch.")
                     scheduler.add(job, prompt, derive_key(seed, count))
                     count += 1
                     self._wake()

@@ -35,7 +35,7 @@ class Forced(TorchDispatchMode):
             return op(*args, **(kwargs or {}))
         logits = args[0]
         self.logits.append(logits[:1].float().nan_to_num(torch.nan, neginf=0).cpu())
-        token = 7 * len(self.logits) % (logits.shape[1] - 1)
+        token = 5 * len(self.logits) % (logits.shape[1] - 2)
         tokens = torch.full((len(logits),), token, device=logits.device)
         return tokens, tokens.clone()
 

@@ -157,6 +157,11 @@ def test_one_requests_failure_touches_no_other(stage):
     run(Faulty(small_t2s()), scenario)
 
 
+def test_a_request_that_needs_more_rows_than_there_are_is_refused():
+    with pytest.raises(InputError, match="needs 2 rows"):
+        Engine(GuidedModel(), max_batch=1).say("text")
+
+
 def test_a_failed_step_fails_its_batch_and_the_engine_goes_on(monkeypatch):
     async def scenario(engine):
         expected = await hear(engine, fixed("text"))
