@@ -138,7 +138,8 @@ class Segment:
         A chunk waits for one token past its end. That way it is known to be the last or not, and
         boundaries depend on token positions alone.
         """
-        return self.voiced + self.chunk_tokens + 1 if self.job.streamed else self.limit
+        piecemeal = self.job.streamed or self.prompt.cadence.piecemeal
+        return self.voiced + self.chunk_tokens + 1 if piecemeal else self.limit
 
     def next_chunk(self) -> Chunk:
         assert self.slot is not None

@@ -96,6 +96,10 @@ class Ledger:
         for index, error in outcome.failures.items():
             self.end(plan.segments[index].job, error)
         if isinstance(plan, Prefill):
+            for segment in plan.segments:
+                if segment.parked and not segment.job.streamed:  # a part of a long prompt is a turn
+                    self.background_at = segment.job.served_at = self.clock()
+                    self.post(segment.job)
             positions = sum(span.length for each in plan.admissions for span in each.prompt.spans)
             return plan.lane.pace.prefill.record(outcome.seconds, positions)
         return self._record_audio(plan, outcome)

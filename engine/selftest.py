@@ -20,6 +20,7 @@ from stretto.models.request import Request
 
 PROBE = Request(text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64)
 STEPS = 4
+MOST_COLUMNS = 4096  # a recogniser's rows take gigabytes, which the budget has not set aside
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 
@@ -55,6 +56,7 @@ def self_test(model: Model, prompt: Prompt, recorder: Recorder) -> None:
 def _decode(model: Model, prompt: Prompt, recorder: Recorder | None) -> Tensor:
     """Two requests, the second joining late, on a column that wraps."""
     spec, spans = model.spec, len(prompt.spans)
+    spec = replace(spec, cache=replace(spec.cache, columns=min(spec.cache.columns, MOST_COLUMNS)))
     cache = KVCache(spec.cache, 2 * spans, spec.dtype, spec.device)
     batch = ActiveBatch(model, cache)
     if recorder:

@@ -65,6 +65,7 @@ class Cadence:
     model_seconds: float  # of speech in a token
     sizes: tuple[int, ...]  # of a stream's chunks; the first has the look-ahead, the last repeats
     speed: float = 1.0
+    piecemeal: bool = False  # chunks come as tokens do, even unstreamed: its segments are long
 
     @property
     def token_seconds(self) -> float:
