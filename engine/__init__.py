@@ -6,6 +6,7 @@ from stretto.engine.jobs import Timestamp
 from stretto.engine.stream import AudioStream, Speech
 from stretto.models.clips import decode_clip
 from stretto.models.errors import InputError, LoadError
+from stretto.models.recognition import Passage, Transcript
 from stretto.models.request import Request
 from stretto.models.voice import Voice
 
@@ -15,10 +16,12 @@ __all__ = [
     "InputError",
     "LoadError",
     "OverloadedError",
+    "Passage",
     "Request",
     "Speech",
     "SynthesisError",
     "Timestamp",
+    "Transcript",
     "Voice",
     "decode_clip",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import NamedTuple
@@ -16,9 +16,12 @@ from torch import Tensor
 
 from stretto.engine.engine import Engine
 from stretto.engine.forcing import plain_logits, served_logits
+from stretto.engine.mishearing import word_error_rate
 from stretto.models.contract import Audio, Model
+from stretto.models.recognition import Recogniser
 from stretto.models.registry import Loader
 from stretto.models.request import Request
+from stretto.models.voice import Clip, default_voice
 
 TEXTS = (
     "The train leaves from the second platform.",
@@ -27,6 +30,7 @@ TEXTS = (
 )
 REQUESTS = [Request(text=text, seed=seed, max_new_tokens=100) for seed, text in enumerate(TEXTS)]
 AUDIO_TOLERANCE = 1e-3
+MOST_WORD_ERRORS = 0.3  # clear speech stays well under this, and a broken model far over
 # As a share of the logits' standard deviation.
 LOGIT_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.4}
 
@@ -37,13 +41,26 @@ class Finding(NamedTuple):
     passed: bool | None = None  # None for a plain fact
 
 
-def diagnose(source: str, device: str, dtype: str) -> Iterator[Finding]:
+def diagnose(source: str, device: str, dtype: str, others: Sequence[str] = ()) -> Iterator[Finding]:
     yield Finding(
         "Software",
         f"Stretto {version('stretto')}, Python {platform.python_version()}, "
         f"torch {torch.__version__}, {platform.system()} {platform.machine()}",
     )
-    model = Loader(device, dtype).load(source)
+    loader = Loader(device, dtype)
+    models = {name: loader.load(name) for name in (source, *others)}
+    recognisers = {name: each for name, each in models.items() if isinstance(each, Recogniser)}
+    for name, recogniser in recognisers.items():
+        yield Finding("Recogniser", f"{name}; {recogniser.device}, {recogniser.dtype}")
+        yield asyncio.run(_word_errors(recogniser, None))
+    for name, model in models.items():
+        if not isinstance(model, Recogniser):
+            yield from _examine(name, model)
+            for recogniser in recognisers.values():
+                yield asyncio.run(_word_errors(recogniser, model))
+
+
+def _examine(source: str, model: Model) -> Iterator[Finding]:
     spec = model.spec
     card = torch.cuda.get_device_name(spec.device) if spec.device.type == "cuda" else "CPU"
     yield Finding("Device", f"{card}, {spec.dtype}, {torch.get_num_threads()} threads")
@@ -85,6 +102,22 @@ async def _listen(model: Model) -> list[Finding]:
             Finding("Audio: batched, alone", f"differ by {gap:.1e}", gap <= AUDIO_TOLERANCE)
         )
     return findings
+
+
+async def _word_errors(recogniser: Recogniser, model: Model | None) -> Finding:
+    """In a model's speech, or else in a known clip, which tests the recogniser itself."""
+    models: dict[str, Model | Recogniser] = {"recogniser": recogniser}
+    if model:
+        models["model"] = model
+    async with Engine(models, max_batch=1, guard=False) as engine:
+        clips = {} if model else {default_voice().text: default_voice().clip}
+        for seed, text in enumerate(TEXTS if model else ()):
+            speech = await engine.synthesize(Request(text=text, seed=seed))
+            clips[text] = Clip(speech.samples, speech.sample_rate)
+        heard = " ".join([(await engine.transcribe(clip)).text for clip in clips.values()])
+    rate = word_error_rate(" ".join(clips), heard)
+    subject = f"Word errors: {'speech' if model else 'known clip'}"
+    return Finding(subject, f"{rate:.1%}; heard {heard[:300]!r}", rate <= MOST_WORD_ERRORS)
 
 
 def _distance(first: Audio, second: Audio) -> float:

@@ -21,12 +21,14 @@ from stretto.engine.pace import Pace
 from stretto.engine.scheduler import Scheduler
 from stretto.engine.selftest import PROBE
 from stretto.engine.stream import AudioStream, Speech
+from stretto.engine.transcription import Transcriber, hints_for, recogniser_named
 from stretto.engine.worker import Worker
 from stretto.models.contract import Model
 from stretto.models.errors import InputError
+from stretto.models.recognition import Recogniser, Transcript
 from stretto.models.registry import DEFAULT_MODEL, Loader, discover
 from stretto.models.request import Request
-from stretto.models.voice import Voice
+from stretto.models.voice import Clip, Voice
 
 WARM_CROWDS = (1, 4, 16, 48)  # numbers of callers whose shapes get their graphs ahead of need
 
@@ -36,7 +38,7 @@ class Engine:
 
     def __init__(
         self,
-        model: str | Model | Mapping[str, str | Model] = DEFAULT_MODEL,
+        model: str | Model | Recogniser | Mapping[str, str | Model | Recogniser] = DEFAULT_MODEL,
         *,
         device: str = "auto",
         dtype: str = "auto",
@@ -57,7 +59,8 @@ class Engine:
         models = {
             name: load(spec) if isinstance(spec, str) else spec for name, spec in model.items()
         }
-        spec = next(iter(models.values())).spec
+        first = next(iter(models.values()))
+        spec = first if isinstance(first, Recogniser) else first.spec
         self._worker = Worker(spec.device)
         self._library = Library(
             models,
@@ -79,6 +82,7 @@ class Engine:
         self._library.start()
         self._loop = Loop(self._scheduler, self._worker)
         self._feeder = Feeder(self._scheduler, self._loop.wake)
+        self._transcriber = Transcriber(self._scheduler, self._loop.wake)
         try:
             if not self._warm:
                 await self._warm_up()
@@ -91,7 +95,7 @@ class Engine:
         if loop := self._loop:
             self._loop = None
             self._scheduler.end_all(SynthesisError("The engine was stopped."))
-            await self._feeder.stop()
+            await asyncio.gather(self._feeder.stop(), self._transcriber.stop())
             await loop.stop()
 
     async def __aenter__(self) -> Self:
@@ -151,13 +155,36 @@ class Engine:
         finally:
             self._library.release(resident)
 
+    async def transcribe(
+        self,
+        audio: bytes | Clip,
+        *,
+        model: str | None = None,
+        language: str | None = None,
+        prompt: str = "",
+    ) -> Transcript:
+        """What is said in an audio file. `prompt` has names and terms to expect."""
+        self._running_loop()
+        name, recogniser = self.recogniser(model)
+        lane = self._library.decodings[name].lane if recogniser.decoding else None
+        hints = hints_for(recogniser, language, prompt)
+        return await self._transcriber.transcribe(recogniser, lane, audio, hints)
+
+    @property
+    def transcribes(self) -> bool:
+        return bool(self._library.recognisers)
+
+    def recogniser(self, name: str | None = None) -> tuple[str, Recogniser]:
+        return recogniser_named(self._library.recognisers, name, speaks=name in self._library.names)
+
     async def models(self) -> list[ModelInfo]:
-        """What a request can choose from. The first is the default."""
-        await self._library.refresh()
-        return [self._library.describe(name) for name in self._library.names]
+        """The speech models and then the recognisers. The first of each is the default."""
+        library = self._library
+        await library.refresh()
+        return [library.describe(name) for name in (*library.names, *library.recognisers)]
 
     def __contains__(self, model: str) -> bool:
-        return model in self._library.names
+        return model in self._library.names or model in self._library.recognisers
 
     def check_voice(self, voice: Voice) -> None:
         """Raise `InputError` if there are loaded models that clone, and none can use this voice."""
@@ -183,6 +210,8 @@ class Engine:
             "fallback": worker.fallback_reason,
             "running": len(self._scheduler.running),
             "queued": self._scheduler.claims.waiting,
+            "recordings": self._transcriber.unheard if self._loop else 0,
+            "recognisers": list(self._library.recognisers),
             "models": {
                 lane.name: {
                     "revision": lane.spec.revision,
@@ -203,7 +232,7 @@ class Engine:
 
     async def _acquire(self, name: str | None) -> Resident:
         self._running_loop()
-        return await self._library.acquire(self._library.names[0] if name is None else name)
+        return await self._library.acquire(name)
 
     def _running_loop(self) -> Loop:
         if not self._loop:
@@ -223,4 +252,9 @@ class Engine:
                 await asyncio.gather(*map(probe, [name] * min(crowd, resident.lane.slots.size)))
             resident.lane.pace = Pace()  # so far it has had one-off costs in it
             await probe(name)
+        for name, resident in self._library.decodings.items():
+            await asyncio.to_thread(self._worker.speed_up, resident.lane)
+            for _ in range(2):  # the first time has one-off costs in it
+                resident.lane.pace = Pace()
+                await self._transcriber.probe(self._library.recognisers[name], resident.lane)
         self._warm = True

@@ -14,13 +14,16 @@ from stretto.engine.jobs import Allowance, Lane, Pool
 from stretto.engine.memory import MIB, Budget
 from stretto.engine.worker import Worker
 from stretto.kernels.cache import CacheShape
+from stretto.models.clips import RECORDING
 from stretto.models.contract import Model, Spec
-from stretto.models.errors import UnknownNameError
+from stretto.models.errors import InputError, LoadError, UnknownNameError
+from stretto.models.recognition import Recogniser
 from stretto.models.registry import files_in
 
 log = logging.getLogger(__name__)
 
 CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models, or their state
+RECOGNISER_SHARE, RECOGNISER_ROWS = 0.25, 8  # its rows are long, and must not crowd out speech
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class ModelInfo:
     name: str
     loaded: bool
     files: tuple[Path, ...]
+    transcribes: bool = False
 
 
 @dataclass(eq=False)
@@ -45,25 +49,29 @@ class Resident:
 class Library:
     def __init__(
         self,
-        models: Mapping[str, Model],
+        models: Mapping[str, Model | Recogniser],
         worker: Worker,
         budget: Budget,
         discover: Callable[[], dict[str, str]] | None,
-        load: Callable[[str], Model],
+        load: Callable[[str], Model | Recogniser],
         max_waiting: int,
     ) -> None:
         self._worker, self._budget, self._max_waiting = worker, budget, max_waiting
         self._discover, self._load = discover or dict, load
         self._pools: dict[CacheShape, Pool] = {}
-        self.pinned = {name: Resident(name) for name in models}
+        speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
+        self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
+        self.pinned = {name: Resident(name) for name in speakers}
+        self.decodings: dict[str, Resident] = {}  # of the recognisers that run in a batch
         self.catalog = self._discover()  # the specs of the models that can be asked for
         self._on_demand: dict[str, Resident] = {}
         self._held: list[Resident] = []  # on-demand models in memory, those being retired too
         self._last_size = 0
         self._allowance = Allowance()
-        specs = [model.spec for model in models.values()]
+        self._seat_recognisers(share=RECOGNISER_SHARE if speakers or discover else 1)
+        specs = [model.spec for model in speakers.values()] + self._specs(self.decodings)
         budget.fit(specs, CACHE_SHARE if discover or any(spec.elastic for spec in specs) else 1)
-        for name, model in models.items():
+        for name, model in speakers.items():
             self._seat(self.pinned[name], model)
         self._recount()
         self.start()
@@ -74,23 +82,31 @@ class Library:
 
     @property
     def loaded(self) -> list[Resident]:
-        return [*self.pinned.values(), *self._held]
+        return [*self.pinned.values(), *self.decodings.values(), *self._held]
 
     @property
     def names(self) -> list[str]:
-        return list(self.pinned | self.catalog)
+        """Of the models that speak."""
+        return [name for name in self.pinned | self.catalog if name not in self.recognisers]
 
     async def refresh(self) -> None:
         self.catalog = await asyncio.to_thread(self._discover)
 
     def describe(self, name: str) -> ModelInfo:
+        if name in self.recognisers:
+            return ModelInfo(name, True, (), transcribes=True)
         for resident in self.loaded:
             if resident.name == name:
                 return ModelInfo(name, True, resident.model.spec.files)
         return ModelInfo(name, False, files_in(self.catalog[name]))
 
-    async def acquire(self, name: str) -> Resident:
-        """The model, loaded. It stays so until `release`."""
+    async def acquire(self, name: str | None) -> Resident:
+        """The speech model, loaded; None is the first. It stays so until `release`."""
+        name = next(iter(self.names), None) if name is None else name
+        if name is None or name in self.recognisers:
+            advice = f"These can: {', '.join(self.names)}." if self.names else "No model here can."
+            subject = "This server" if name is None else repr(name)
+            raise InputError(f"{subject} transcribes, and cannot speak. {advice}", "model")
         if name not in self.pinned and name not in self.catalog:
             await self.refresh()
         resident = self.pinned.get(name) or self._on_demand.get(name)
@@ -124,8 +140,10 @@ class Library:
                 # Its size is known only afterwards, but fine-tunes are much alike.
                 await self._make_room(lambda: self._budget.used(self._specs()) + self._last_size)
                 model = await asyncio.to_thread(self._load, source)
-                spec, pinned = model.spec, [other.model.spec for other in self.pinned.values()]
-                self._budget.fit([*pinned, spec], CACHE_SHARE)
+                if isinstance(model, Recogniser):
+                    raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
+                spec = model.spec
+                self._budget.fit([*self._specs(self.pinned | self.decodings), spec], CACHE_SHARE)
                 await self._make_room(lambda: self._budget.used([*self._specs(), spec]))
                 await asyncio.to_thread(self._seat, resident, model)
                 await asyncio.to_thread(self._worker.speed_up, resident.lane)
@@ -152,6 +170,19 @@ class Library:
             self._recount()
             log.info("Unloaded %r.", leaver.name)
 
+    def _seat_recognisers(self, share: float) -> None:
+        budget, recognisers = self._budget, self.recognisers
+        budget.reserve(sum(each.reserved_bytes for each in recognisers.values()))
+        rates = (each.sample_rate for each in recognisers.values() if each.device.type == "cpu")
+        budget.reserve(4 * RECORDING.most_seconds * max(rates, default=0))  # the decoded samples
+        decodings = {name: each.decoding for name, each in recognisers.items() if each.decoding}
+        if decodings:
+            budget.fit([decoding.spec for decoding in decodings.values()], share)
+            budget.rows = {shape: min(rows, RECOGNISER_ROWS) for shape, rows in budget.rows.items()}
+        for name, decoding in decodings.items():
+            self.decodings[name] = Resident(name)
+            self._seat(self.decodings[name], decoding)
+
     def _seat(self, resident: Resident, model: Model) -> None:
         spec = model.spec
         rows = self._budget.rows[spec.cache]
@@ -166,5 +197,5 @@ class Library:
     def _recount(self) -> None:
         self._allowance.size = self._budget.limit - self._budget.used(self._specs())
 
-    def _specs(self) -> list[Spec]:
-        return [resident.model.spec for resident in self.loaded]
+    def _specs(self, of: Mapping[str, Resident] | None = None) -> list[Spec]:
+        return [resident.model.spec for resident in (self.loaded if of is None else of.values())]

@@ -11,6 +11,7 @@ import torch
 from stretto.kernels.cache import CacheShape
 from stretto.models.contract import Spec
 from stretto.models.errors import LoadError
+from stretto.models.recognition import Recogniser
 
 MIB = 2**20
 DEFAULT_ROWS = {"cpu": 32, "cuda": 256}
@@ -35,7 +36,7 @@ def host_bytes() -> int:
 class Budget:
     """Does the sums. `rows` is the size of each cache, and of its models' vocoder pools."""
 
-    def __init__(self, spec: Spec, limit: int | None, max_batch: int | None) -> None:
+    def __init__(self, spec: Spec | Recogniser, limit: int | None, max_batch: int | None) -> None:
         device, there = spec.device, host_bytes()
         if device.type == "cuda":
             there = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
@@ -43,6 +44,10 @@ class Budget:
         self.most_rows = max_batch or DEFAULT_ROWS[device.type]
         self.rows: dict[CacheShape, int] = {}
         self._working, self._dtype = WORKING_BYTES[device.type], spec.dtype
+
+    def reserve(self, size: int) -> None:
+        """Set memory aside, before any cache is sized."""
+        self._working += size
 
     def used(self, specs: Collection[Spec], more_rows: Mapping[CacheShape, int] = {}) -> int:
         rows = {**self.rows, **more_rows}

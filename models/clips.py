@@ -1,12 +1,12 @@
-"""Decodes a reference clip, in whatever form a recorder, a phone or a browser saved it."""
+"""Decodes a clip or a recording, in whatever form a recorder, a phone or a browser saved it."""
 
 from __future__ import annotations
 
 import base64
 import io
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
@@ -41,10 +41,26 @@ RESTRICTIONS = {
 }
 SIGNATURE = re.compile(rb"RIFF....WAVE|ID3|....ftyp|OggS|fLaC|\x1a\x45\xdf\xa3", re.DOTALL)
 
-TOO_LARGE = f"is too large: the limit is {MAX_BYTES // 2**20} MiB"
-TOO_LONG = f"is too long: the limit is {MAX_SECONDS} seconds"
 TRUNCATED = "is truncated: the file ends before its audio does"
 DAMAGED = "is damaged: part of its audio cannot be decoded"
+
+
+class Limits(NamedTuple):
+    most_bytes: int
+    least_seconds: float
+    most_seconds: int
+
+    @property
+    def too_large(self) -> str:
+        return f"is too large: the limit is {self.most_bytes // 2**20} MiB"
+
+    @property
+    def too_long(self) -> str:
+        return f"is too long: the limit is {self.most_seconds:,} seconds"
+
+
+CLIP = Limits(MAX_BYTES, MIN_SECONDS, MAX_SECONDS)
+RECORDING = Limits(25 * 2**20, 0.1, 3600)
 
 
 class _UnusableError(Exception):
@@ -54,11 +70,20 @@ class _UnusableError(Exception):
 def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
     """The mean of a file's channels, at the file's own rate."""
     try:
-        clip = _decode(data)
-        _check_samples(clip)
+        clip = _decode(data, CLIP)
+        if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.
+            raise _UnusableError("is silent")
     except _UnusableError as problem:
         raise InputError(f"The clip {problem}.", param) from None
     return clip
+
+
+def decode_recording(data: bytes, rate: int, checkpoint: Callable[[], None]) -> Clip:
+    """A file to transcribe, resampled as it is read. `checkpoint` may raise, to end that early."""
+    try:
+        return _decode(data, RECORDING, rate, checkpoint)
+    except _UnusableError as problem:
+        raise InputError(f"The recording {problem}.", "file") from None
 
 
 def clip_from_data_uri(uri: str, param: str = "ref_audio") -> Clip:
@@ -81,17 +106,19 @@ def clip_from_data_uri(uri: str, param: str = "ref_audio") -> Clip:
     return decode_clip(data, param)
 
 
-def _decode(data: bytes) -> Clip:
+def _decode(
+    data: bytes, limits: Limits, rate: int = 0, checkpoint: Callable[[], None] = lambda: None
+) -> Clip:
     import av
 
     if not data:
         raise _UnusableError("is an empty file")
-    if len(data) > MAX_BYTES:
-        raise _UnusableError(TOO_LARGE)
+    if len(data) > limits.most_bytes:
+        raise _UnusableError(limits.too_large)
     if clip_headers.wav_is_cut(data) or clip_headers.ogg_is_cut(data):
         raise _UnusableError(TRUNCATED)
     if clip_headers.mp4_lists_more_than(MAX_MP4_PACKETS, data):
-        raise _UnusableError(TOO_LONG)
+        raise _UnusableError(f"{limits.too_long}, and in an mp4 {MAX_MP4_PACKETS:,} packets")
     try:
         file = av.open(io.BytesIO(data), "r", options=RESTRICTIONS, metadata_errors="ignore")
     except (av.FFmpegError, ValueError, OSError):
@@ -101,15 +128,16 @@ def _decode(data: bytes) -> Clip:
     with file:
         stream = _audio_stream(file)
         try:
-            clip = _join(_frames(file, stream))
+            clip, seconds = _join(_frames(file, stream, checkpoint), limits, rate)
         except (av.FFmpegError, ValueError, OSError):
             raise _UnusableError(DAMAGED) from None
         stated = clip_headers.stated_seconds(file, stream, data)
-        if clip.seconds < stated - (1e-6 if file.format.name == "flac" else PADDING_SECONDS):
+        if seconds < stated - (1e-6 if file.format.name == "flac" else PADDING_SECONDS):
             raise _UnusableError(
-                f"is truncated or damaged: only {clip.seconds:.2f} of its {stated:.2f} seconds "
+                f"is truncated or damaged: only {seconds:.2f} of its {stated:.2f} seconds "
                 "can be decoded"
             )
+    _check_samples(clip, limits)
     return clip
 
 
@@ -125,12 +153,15 @@ def _audio_stream(file: InputContainer) -> AudioStream:
     return stream
 
 
-def _frames(file: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
+def _frames(
+    file: InputContainer, stream: AudioStream, checkpoint: Callable[[], None]
+) -> Iterator[AudioFrame]:
     """Only the last packet may fail to decode, because that is where taggers append things."""
     import av
 
     failed = False
     for packet in file.demux(stream):
+        checkpoint()
         if failed and packet.size:
             raise _UnusableError(DAMAGED)
         try:
@@ -139,9 +170,14 @@ def _frames(file: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
             failed = True
 
 
-def _join(frames: Iterator[AudioFrame]) -> Clip:
-    """Checks the length frame by frame: a few kilobytes can decode to hours."""
-    pieces, length, rate = [], 0, 0
+def _join(frames: Iterator[AudioFrame], limits: Limits, new_rate: int) -> tuple[Clip, float]:
+    """The audio, at `new_rate` unless that is 0, and its exact length before resampling.
+
+    Checks the length frame by frame: a few kilobytes can decode to hours.
+    """
+    import soxr
+
+    joined, length, rate, resampler = bytearray(), 0, 0, None
     for frame in frames:
         if rate and frame.sample_rate != rate:
             raise _UnusableError("is damaged: its sample rate changes partway")
@@ -149,12 +185,18 @@ def _join(frames: Iterator[AudioFrame]) -> Clip:
         if not MIN_RATE <= rate <= MAX_RATE:
             raise _UnusableError(f"has a sample rate of {rate} Hz: use {MIN_RATE} to {MAX_RATE}")
         length += frame.samples
-        if length > MAX_SECONDS * rate:
-            raise _UnusableError(TOO_LONG)
-        pieces.append(_mono(frame))
-    if not pieces:
+        if length > limits.most_seconds * rate:
+            raise _UnusableError(limits.too_long)
+        samples = _mono(frame)
+        if new_rate not in (0, rate):
+            resampler = resampler or soxr.ResampleStream(rate, new_rate, 1)
+            samples = resampler.resample_chunk(samples)
+        joined += samples.data
+    if not length:
         raise _UnusableError("is empty or truncated: it has a header and no audio")
-    return Clip(np.concatenate(pieces), rate)
+    if resampler:
+        joined += resampler.resample_chunk(np.zeros(0, np.float32), last=True).data
+    return Clip(np.frombuffer(joined, np.float32), new_rate or rate), length / rate
 
 
 def _mono(frame: AudioFrame) -> NDArray[np.float32]:
@@ -173,13 +215,12 @@ def _mono(frame: AudioFrame) -> NDArray[np.float32]:
         return samples.astype(np.float32)
 
 
-def _check_samples(clip: Clip) -> None:
-    if clip.seconds < MIN_SECONDS:
+def _check_samples(clip: Clip, limits: Limits) -> None:
+    if clip.seconds < (least := limits.least_seconds):
         milliseconds = int(clip.seconds * 1000)
-        raise _UnusableError(f"is too short: {milliseconds} ms, under {MIN_SECONDS} seconds")
-    if not np.isfinite(clip.samples).all():
+        raise _UnusableError(f"is too short: {milliseconds} ms, under {least} seconds")
+    peak = np.maximum(clip.samples.max(), -clip.samples.min())
+    if not np.isfinite(peak):
         raise _UnusableError("has samples that are not finite (NaN or infinity)")
-    if np.abs(clip.samples).max() > MAX_PEAK:
+    if peak > MAX_PEAK:
         raise _UnusableError("has float samples far out of range: scale them to between -1 and 1")
-    if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.
-        raise _UnusableError("is silent")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
+from stretto.models.recognition import Recogniser
 from stretto.models.sharing import yielding
 from stretto.models.source import Source
 from stretto.models.text.lexicon import Lexicon
@@ -23,17 +25,32 @@ class Family:
     module: str
     names: tuple[str, ...]  # known names and hub ids
     patterns: tuple[str, ...]  # a file, or a folder with a file, that matches one is this family's
+    model_type: str | None = None  # so is a folder whose config.json says this
 
     def imported(self) -> ModuleType:
         return importlib.import_module(f"stretto.models.{self.module}")
 
 
+WHISPERS = (
+    *(size + kind for size in ("tiny", "base", "small", "medium") for kind in ("", ".en")),
+    *(f"large{version}" for version in ("", "-v2", "-v3", "-v3-turbo")),
+)
 FAMILIES = (
     Family("starter.model", ("starter",), ("starter.safetensors", "en_US-ljspeech-medium.onnx")),
     Family(
         "gepard.loading",
         ("gepard", "nineninesix/gepard-1.0"),
         ("gepard_config.json", "*/gepard_config.json"),
+    ),
+    Family(
+        "cosyvoice.loading",
+        (
+            "cosyvoice2",
+            "cosyvoice3",
+            "funaudiollm/cosyvoice2-0.5b",
+            "funaudiollm/fun-cosyvoice3-0.5b-2512",
+        ),
+        ("cosyvoice[23].yaml",),
     ),
     Family(
         "gpt_sovits.loading",
@@ -43,6 +60,13 @@ FAMILIES = (
             "lj1995/gpt-sovits",
         ),
         ("*.ckpt", "*.pth", "*/*.ckpt", "GPT_SoVITS/pretrained_models"),
+    ),
+    Family("whisper.model", tuple(f"openai/whisper-{size}" for size in WHISPERS), (), "whisper"),
+    Family(
+        "vibevoice_asr.loading",
+        ("vibevoice-asr", "microsoft/vibevoice-asr-hf"),
+        (),
+        "vibevoice_asr",
     ),
 )
 DEFAULT_MODEL = "starter"
@@ -72,7 +96,7 @@ class Loader:
             neighbours=tuple(folder for folder in folders if folder.is_dir()),
         )
 
-    def load(self, spec: str) -> Model:
+    def load(self, spec: str) -> Model | Recogniser:
         """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
         family, source = self._resolve(spec)
         return yielding(lambda: family.imported().load(source))
@@ -83,6 +107,8 @@ class Loader:
             if name.lower() in family.names:
                 return family, replace(self._source, name=name.lower(), revision=revision or None)
         if spec and (folder := Path(spec).expanduser()).is_dir():
+            if family := _family_in_config(folder):
+                return family, replace(self._source, folder=folder)
             for family in FAMILIES:
                 if any(any(folder.glob(pattern)) for pattern in family.patterns):
                     return family, replace(self._source, folder=folder)
@@ -94,6 +120,14 @@ class Loader:
                 return family, replace(self._source, files=files)
         known = ", ".join(name for family in FAMILIES for name in family.names)
         raise LoadError(f"{spec!r} is neither a folder nor a known model. Known models: {known}.")
+
+
+def _family_in_config(folder: Path) -> Family | None:
+    try:
+        kind = json.loads((folder / "config.json").read_bytes())["model_type"]
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+    return next((family for family in FAMILIES if kind and family.model_type == kind), None)
 
 
 def files_in(spec: str) -> tuple[Path, ...]:

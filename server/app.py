@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.middleware.cors import CORSMiddleware
 
 from stretto.engine import Engine, InputError
-from stretto.server import api_v2, playground
+from stretto.server import api_v2, cosyvoice_api, playground
 from stretto.server.access import Access
 from stretto.server.admission import Admit, Door
 from stretto.server.errors import handle_errors
@@ -20,12 +20,13 @@ from stretto.server.metrics import Metrics
 from stretto.server.observe import Observe
 from stretto.server.settings import Settings
 from stretto.server.speech import speech_routes
+from stretto.server.transcriptions import WARNING_HEADER, transcription_routes
 from stretto.server.voices.fields import DEFAULT
 from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.routes import voice_routes
 from stretto.server.voices.store import VoiceStore
 
-EXPOSED_HEADERS = ("x-request-id", "x-sample-rate", "retry-after", "x-should-retry")
+EXPOSED_HEADERS = ("x-request-id", "x-sample-rate", "retry-after", "x-should-retry", WARNING_HEADER)
 
 
 def create_app(engine: Engine, settings: Settings) -> FastAPI:
@@ -42,7 +43,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.state.door = door
 
     # From the innermost layer out.
-    handle_errors(app, dict.fromkeys(api_v2.PATHS, api_v2.error_shape))
+    handle_errors(app, {p: api.error_shape for api in (api_v2, cosyvoice_api) for p in api.PATHS})
     app.add_middleware(LimitBody)
     key = settings.api_key.get_secret_value() if settings.api_key else None
     app.add_middleware(Access, key=key, origins=settings.cors_origin)
@@ -60,10 +61,12 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
     app.include_router(playground.routes())
     app.include_router(speech_routes(engine, store, settings.default_voice))
-    app.include_router(voice_routes(store, engine.check_voice))
+    app.include_router(voice_routes(store, engine.check_voice, engine))
+    app.include_router(transcription_routes(engine))
     app.include_router(
         api_v2.routes(engine, store, ClipFolders(settings.voices, settings.clip_dir))
     )
+    app.include_router(cosyvoice_api.routes(engine, store, settings.default_voice))
 
     @app.get("/health")
     async def health() -> JSONResponse:

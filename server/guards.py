@@ -9,8 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stretto.server.errors import RETRY_SOON, openai_error
+from stretto.server.observe import route_path
 
 MAX_BODY_BYTES = 16 * 2**20
+LARGER_BODIES = {"/v1/audio/transcriptions": 26 * 2**20}  # a file of 25 MiB, and its form
 MAX_HELD_BYTES = 256 * 2**20  # for all bodies together
 SMALL_BODY_BYTES = 2**16  # never refused for the others' sake
 # Parsed, `[[],[],...` takes 25 times its size. This leaves room for a longest text of commas.
@@ -30,8 +32,9 @@ class LimitBody:
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
         declared = int(headers.get("content-length", 0))
+        limit = LARGER_BODIES.get(route_path(scope), MAX_BODY_BYTES)
         try:
-            self._check(declared, self._held + declared)
+            _check(declared, limit, self._held + declared)
         except HTTPException as refusal:
             return await openai_error(refusal)(scope, receive, send)
 
@@ -52,7 +55,7 @@ class LimitBody:
             data, more = message.get("body", b""), message.get("more_body", False)
             size += len(data)
             self._held += len(data)
-            self._check(size, self._held)
+            _check(size, limit, self._held)
             if parsed and (marks := marks + sum(map(data.count, MARKS))) > MAX_MARKS:
                 raise HTTPException(413, f"The body has more than {MAX_MARKS:,} values.")
             return message
@@ -62,9 +65,9 @@ class LimitBody:
         finally:
             self._held -= size
 
-    def _check(self, size: int, total: int) -> None:
-        if size > MAX_BODY_BYTES:
-            limit = MAX_BODY_BYTES // 2**20
-            raise HTTPException(413, f"The body is larger than the limit of {limit} MiB.")
-        if size > SMALL_BODY_BYTES and total > MAX_HELD_BYTES:
-            raise HTTPException(503, "Too many large requests are under way.", RETRY_SOON)
+
+def _check(size: int, limit: int, total: int) -> None:
+    if size > limit:
+        raise HTTPException(413, f"The body is larger than the limit of {limit // 2**20} MiB.")
+    if size > SMALL_BODY_BYTES and total > MAX_HELD_BYTES:
+        raise HTTPException(503, "Too many large requests are under way.", RETRY_SOON)

@@ -6,14 +6,18 @@ import logging
 from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import APIRouter, File, Form, UploadFile
+from anyio import from_thread
+from fastapi import APIRouter, File, Form, Request, UploadFile
 from starlette.responses import JSONResponse, Response
 
+from stretto.engine import Engine
 from stretto.models.clips import FORMATS, MAX_BYTES
 from stretto.models.errors import InputError
 from stretto.models.voice import Voice
 from stretto.server.errors import error_response
-from stretto.server.voices.fields import DEFAULT, MAX_TRANSCRIPT_BYTES, Entry
+from stretto.server.transcriptions import while_connected
+from stretto.server.voices.fields import DEFAULT, MAX_TRANSCRIPT_BYTES, Entry, checked_name
+from stretto.server.voices.hearing import hear
 from stretto.server.voices.store import ConflictError, StorageError, VoiceStore
 
 log = logging.getLogger(__name__)
@@ -24,8 +28,11 @@ BUILT_IN = Entry(DEFAULT, 0, "built_in")
 FINAL = {"x-should-retry": "false"}
 
 
-def voice_routes(store: VoiceStore, check: Callable[[Voice], None]) -> APIRouter:
-    """`check` raises InputError if the served models cannot use a voice.
+def voice_routes(
+    store: VoiceStore, check: Callable[[Voice], None], engine: Engine | None = None
+) -> APIRouter:
+    """`check` raises InputError if the served models cannot use a voice. If `engine` has a
+    recogniser, it writes or checks each transcript.
 
     The handlers are plain functions, which FastAPI runs in threads, away from the event loop.
     """
@@ -38,6 +45,7 @@ def voice_routes(store: VoiceStore, check: Callable[[Voice], None]) -> APIRouter
 
     @router.post(ROUTE)
     def create_voice(
+        request: Request,
         name: Annotated[str | None, Form(description="Required.")] = None,
         audio_sample: Annotated[
             UploadFile | str | None, File(description=f"Required: {FORMATS}.")
@@ -56,17 +64,19 @@ def voice_routes(store: VoiceStore, check: Callable[[Voice], None]) -> APIRouter
             message = "Send the clip as a multipart file, as in curl -F audio_sample=@clip.wav."
             raise InputError(message, "audio_sample")
         audio, text = audio_sample.file.read(MAX_BYTES + 1), _transcript(ref_text)
+        name, findings = checked_name(name or ""), dict[str, object]()
+        if engine and engine.transcribes:
+            hearing = hear(engine, audio, text, ref_language)
+            text, findings = from_thread.run(while_connected, request, hearing)
         try:
-            entry = store.create(
-                name or "", audio, text, ref_language, consent=consent, check=check
-            )
+            entry = store.create(name, audio, text, ref_language, consent=consent, check=check)
         except (ConflictError, StorageError) as error:
             return _refusal(error)
         except InputError as error:
             if error.param == "ref_audio":  # the models' name for the clip
                 error.param = "audio_sample"
             raise
-        return JSONResponse(_shown(entry))
+        return JSONResponse(_shown(entry) | findings)
 
     @router.delete(ROUTE + "/{voice:path}")  # A name may hold slashes.
     def delete_voice(voice: str) -> Response:

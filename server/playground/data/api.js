@@ -40,7 +40,7 @@ export async function checkAccess() {
 
 export async function listModels() {
   const { data } = await (await call("v1/models")).json();
-  return data.map((model) => model.id);
+  return data.filter((model) => model.task === "speech").map((model) => model.id);
 }
 
 export async function listVoices() {

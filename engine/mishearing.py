@@ -1,0 +1,42 @@
+"""How far what was heard is from what was said, apart from case, punctuation and spelt numbers."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from stretto.models.text import english
+from stretto.models.text.clean import plain_characters
+
+MOST_WRONG_LETTERS = 0.15  # a recogniser's own slips stay under this on a clear clip
+UNSPACED = re.compile(r"[\u3040-\u9fff]")  # each of these counts as a word
+
+
+def word_error_rate(said: str, heard: str) -> float:
+    return _error_rate(_words(said), _words(heard))
+
+
+def disagree(said: str, heard: str) -> bool:
+    """By letters, so that another spelling of a word costs less than a missing one."""
+    return _error_rate("".join(_words(said)), "".join(_words(heard))) > MOST_WRONG_LETTERS
+
+
+def _words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", text)
+    if (plain := plain_characters(text)).isascii():
+        text = english.normalize(plain)
+    text = UNSPACED.sub(r" \g<0> ", re.sub("['’]", "", text.casefold()))
+    return "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split()
+
+
+def _error_rate(said: Sequence[str], heard: Sequence[str]) -> float:
+    """The edit distance, a row of its table at a time, for each item said."""
+    others, steps = np.array(list(heard), str), np.arange(len(heard) + 1)
+    row = steps
+    for item in said:
+        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (others != item)))
+        row = np.minimum.accumulate(row - steps) + steps  # insertions
+    return int(row[-1]) / max(len(said), 1)

@@ -1,0 +1,162 @@
+"""Recordings in, transcripts out. One recording at a time is decoded and listened to."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from stretto.engine.errors import OverloadedError, SynthesisError
+from stretto.engine.host import wait_for_device
+from stretto.engine.jobs import Job, Lane
+from stretto.engine.scheduler import Scheduler
+from stretto.engine.stream import AudioStream
+from stretto.models.clips import SILENCE, decode_recording
+from stretto.models.contract import Prompt
+from stretto.models.errors import InputError, UnknownNameError
+from stretto.models.recognition import Checkpoint, Hints, Recogniser, Transcript
+from stretto.models.sharing import yielding
+from stretto.models.signal import resample_soxr
+from stretto.models.voice import Clip
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 8  # each holds its file
+MAX_PROMPT_CHARACTERS = 2000
+PROBE_TOKENS = 4
+
+
+def recogniser_named(
+    recognisers: Mapping[str, Recogniser], name: str | None, *, speaks: bool
+) -> tuple[str, Recogniser]:
+    """None is the first. `speaks` is whether a speech model has the name."""
+    if not recognisers:
+        advice = "Start the server with one more, such as --model openai/whisper-base."
+        raise UnknownNameError(f"No model here transcribes. {advice}", "model")
+    name = next(iter(recognisers)) if name is None else name
+    if speaks:
+        known = ", ".join(recognisers)
+        raise InputError(f"{name!r} speaks, and cannot transcribe. These can: {known}.", "model")
+    if name not in recognisers:
+        raise UnknownNameError.among("model", name, recognisers)
+    return name, recognisers[name]
+
+
+def hints_for(recogniser: Recogniser, language: str | None, prompt: str) -> Hints:
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise InputError(f"The prompt is over {MAX_PROMPT_CHARACTERS:,} characters.", "prompt")
+    code = (language or "").strip().lower().replace("_", "-").partition("-")[0]  # as in en-US
+    known = recogniser.languages
+    if known is None or code in ("", "auto"):
+        code = ""
+    elif code not in known:
+        message = f"This model cannot transcribe {code[:40]!r}. Its languages: {', '.join(known)}."
+        raise InputError(message, "language")
+    return Hints(code or None, prompt.encode(errors="replace").decode().strip())
+
+
+class Transcriber:
+    """For one run of an engine."""
+
+    def __init__(self, scheduler: Scheduler, wake: Callable[[], None]) -> None:
+        self._scheduler, self._wake = scheduler, wake
+        self._thread = ThreadPoolExecutor(1, "listening")
+        self._stopped = False
+        self.unheard = 0  # recordings that are waiting for their turn, or having it
+
+    async def stop(self) -> None:
+        self._stopped = True
+        await asyncio.to_thread(self._thread.shutdown)
+
+    async def transcribe(
+        self, recogniser: Recogniser, lane: Lane | None, audio: bytes | Clip, hints: Hints
+    ) -> Transcript:
+        """Cancelling this ends the work, wherever it has got to."""
+        most = min(MOST_WAITING, self._scheduler.max_queue)
+        if self.unheard > most:
+            raise OverloadedError(f"The queue is full: {most} recordings are waiting.")
+        if lane is None:
+            _, transcript = await self._listen(recogniser, audio, hints)
+            assert isinstance(transcript, Transcript)
+            return transcript
+        assert recogniser.decoding
+        with self._queue(lane) as (job, stream):  # first, so that a full queue wastes no work
+            seconds, heard = await self._listen(recogniser, audio, hints)
+            if isinstance(heard, Transcript):
+                return heard
+            tokens = await self._draw(job, stream, heard)
+        return await asyncio.to_thread(recogniser.decoding.transcript, tokens, seconds)
+
+    async def probe(self, recogniser: Recogniser, lane: Lane) -> None:
+        """Warm a decoder, and show the scheduler what its work costs."""
+        hum = np.sin(np.arange(recogniser.sample_rate, dtype=np.float32) / 10)
+        with self._queue(lane) as (job, stream):
+            clip = Clip(hum, recogniser.sample_rate)
+            _, prompt = await self._listen(recogniser, clip, Hints(None, ""))
+            assert isinstance(prompt, Prompt)
+            await self._draw(job, stream, replace(prompt, most_tokens=PROBE_TOKENS))
+
+    @contextmanager
+    def _queue(self, lane: Lane) -> Iterator[tuple[Job, AudioStream]]:
+        job = Job(lane, lane.spec.sampling, streamed=False)
+        self._scheduler.submit(job)
+        with AudioStream(job, self._scheduler, self._wake) as stream:
+            yield job, stream
+
+    async def _draw(self, job: Job, stream: AudioStream, prompt: Prompt) -> list[int]:
+        if not job.ended:
+            assert prompt.most_tokens
+            job.sampling = replace(job.sampling, max_new_tokens=prompt.most_tokens)
+            self._scheduler.add(job, prompt, key=0)
+            self._scheduler.close_input(job)
+            self._wake()
+        return [int(token) async for chunk in stream for token in chunk]
+
+    async def _listen(
+        self, recogniser: Recogniser, audio: bytes | Clip, hints: Hints
+    ) -> tuple[float, Transcript | Prompt]:
+        unwanted = threading.Event()
+
+        def checkpoint() -> None:
+            if self._stopped or unwanted.is_set():
+                raise SynthesisError("The engine was stopped.")
+
+        work = partial(_hear, recogniser, audio, hints, checkpoint)
+        self.unheard += 1
+        try:
+            checkpoint()
+            return await asyncio.wrap_future(self._thread.submit(yielding, work))
+        except (InputError, SynthesisError):
+            raise
+        except Exception as error:
+            log.exception("Listening to a recording failed.")
+            cause = type(error).__name__
+            raise SynthesisError(f"Transcription failed with {cause}; see the log.") from None
+        finally:
+            self.unheard -= 1
+            unwanted.set()
+
+
+def _hear(
+    recogniser: Recogniser, audio: bytes | Clip, hints: Hints, checkpoint: Checkpoint
+) -> tuple[float, Transcript | Prompt]:
+    checkpoint()
+    rate, device = recogniser.sample_rate, recogniser.device
+    if isinstance(audio, Clip):
+        samples = resample_soxr(torch.from_numpy(audio.samples), audio.sample_rate, rate)
+        clip = Clip(samples.numpy(), rate)
+    else:
+        clip = decode_recording(audio, rate, checkpoint)
+    if np.ptp(clip.samples) / 2 < SILENCE:  # in which a model would make up words
+        return clip.seconds, Transcript("", clip.seconds)
+    heard = recogniser.listen(clip, hints, checkpoint)
+    wait_for_device(device)
+    return clip.seconds, heard

@@ -1,0 +1,126 @@
+"""The language model: a prompt of text and audio, read in parts, and then greedy tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from stretto.models.contract import Attend, Cadence, Draw, Prompt, Span, Spec
+from stretto.models.layers.qwen import Qwen
+from stretto.models.recognition import Decoding, Transcript
+from stretto.models.request import Request, Sampling
+from stretto.models.vibevoice_asr.chat import Chat, parse
+from stretto.models.weights import weight_bytes
+
+COLUMNS, MOST_TOKENS = 65_536, 32_768  # an hour's prompt has 27,000 positions
+PART_POSITIONS = {"cpu": 64, "cuda": 512}  # short enough to fit between a stream's chunks
+LEAST_TOKENS, TOKENS_A_SECOND = 256, 30  # several times what fast speech needs: ends a loop
+CADENCE = Cadence(0.1, (16,), piecemeal=True)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Part(Prompt):
+    ids: Tensor
+    # For the placeholders among the ids. Projected, they would take 19 times the memory.
+    latents: Tensor | None = None
+    first_latent: int = 0  # its place among the ids
+
+
+class Parts:
+    """The contract's `Sequel`, for parts that are all known from the start."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts, self.taken = parts, 0
+
+    def resumes_after(self, stop: NDArray[np.int64]) -> bool:
+        return False
+
+    def take(self, tokens: NDArray[np.int64]) -> Part:
+        self.taken += 1
+        return self.parts[self.taken - 1]
+
+    def rewind(self) -> None:
+        self.taken = 0
+
+
+class Writer(Decoding):
+    def __init__(
+        self, qwen: Qwen, table: nn.Embedding, head: nn.Module, projector: nn.Module, chat: Chat
+    ) -> None:
+        self.qwen, self.table, self.head, self.chat = qwen, table, head, chat
+        self.projector = projector
+        self.part_positions = PART_POSITIONS[table.weight.device.type]
+        self.spec = Spec(
+            sample_rate=24_000,
+            cache=qwen.config.cache_shape(COLUMNS),
+            sampling=Sampling(0.0, 0, 1.0, 1.0, 0.0, 0, MOST_TOKENS),
+            weight_bytes=weight_bytes(qwen, table, head, projector),
+            slot_bytes=0,
+            device=table.weight.device,
+            dtype=table.weight.dtype,
+        )
+
+    def prompt(self, latents: Tensor, seconds: float, hotwords: str) -> Prompt:
+        before, after = self.chat.around_audio(seconds, hotwords)
+        ids, parts = torch.tensor([*before, *[0] * len(latents), *after]), []
+        for start in range(0, len(ids), self.part_positions):
+            stop = min(start + self.part_positions, len(ids))
+            part = Part(
+                spans=(Span(stop - start),),
+                cadence=CADENCE,
+                draws=stop == len(ids),
+                ids=ids[start:stop],
+                latents=latents[max(start - len(before), 0) : max(stop - len(before), 0)],
+                first_latent=max(len(before) - start, 0),
+            )
+            parts.append(part)
+        most = min(LEAST_TOKENS + int(TOKENS_A_SECOND * seconds), MOST_TOKENS)
+        return replace(parts[0], sequel=Parts(parts[1:]), most_tokens=most)
+
+    def prompts(self, request: Request) -> Iterator[Prompt]:
+        ids = torch.tensor(self.chat.encode(request.text))
+        yield Part(spans=(Span(len(ids)),), cadence=CADENCE, ids=ids)
+
+    def decoder(self, rows: int) -> WriterDecoder:
+        return WriterDecoder(self, rows)
+
+    def transcript(self, tokens: Sequence[int], seconds: float) -> Transcript:
+        return parse(self.chat.decode(tokens), seconds, cut=tokens[-1] not in self.chat.ends)
+
+    def inputs(self, part: Part) -> Tensor:
+        x, latents = self.table(part.ids.to(self.spec.device)), part.latents
+        if latents is not None and len(latents):
+            width = cast(nn.Linear, self.projector.acoustic_linear_1).in_features
+            audio = self.projector(latents[:, :width], latents[:, width:])
+            x[part.first_latent : part.first_latent + len(audio)] = audio
+        return x
+
+
+class WriterDecoder:
+    """A row stops one step after its end token, which so shows that nothing was cut off."""
+
+    def __init__(self, writer: Writer, rows: int) -> None:
+        self.writer, table = writer, writer.table.weight
+        self.hidden = table.new_zeros(rows, table.shape[1])
+        self.ended = table.new_zeros(rows, dtype=torch.bool)
+        self.ends = torch.tensor(writer.chat.ends, device=table.device)
+
+    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
+        self.ended[rows] = False
+        return torch.cat([self.writer.inputs(cast(Part, prompt)) for prompt in prompts])
+
+    def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        return self.writer.qwen(x, positions, attend)
+
+    def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
+        writer, stopped = self.writer, self.ended[rows]
+        drawn = writer.head(self.hidden[rows]).argmax(1)
+        self.ended[rows] = (drawn[:, None] == self.ends).any(1)
+        self.hidden[rows] = writer.qwen(writer.table(drawn), draw.positions, attend)
+        return drawn[:, None], stopped

@@ -1,0 +1,66 @@
+"""Puts VibeVoice-ASR together from its transformers-native checkpoint."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from stretto.models import hub, pretrained
+from stretto.models.errors import LoadError
+from stretto.models.layers.qwen import Qwen, QwenConfig
+from stretto.models.source import Source
+from stretto.models.vibevoice_asr.chat import Chat
+from stretto.models.vibevoice_asr.decoding import Writer
+from stretto.models.vibevoice_asr.model import VibeVoiceAsr
+
+REPOSITORY = "microsoft/VibeVoice-ASR-HF"
+
+
+def load(source: Source) -> VibeVoiceAsr:
+    folder = pretrained.locate(source, REPOSITORY, "tokenizer.json", pretrained.INDEX)
+    # It was trained in bfloat16, whose range float16 lacks.
+    device, dtype = source.device, torch.bfloat16 if source.dtype.itemsize == 2 else source.dtype
+    with pretrained.reading(folder) as transformers:
+        from tokenizers import Tokenizer
+
+        if not (path := folder / "tokenizer.json").is_file():
+            raise LoadError("It lacks tokenizer.json.")
+        chat = Chat(Tokenizer.from_file(str(path)))
+        kind = transformers.VibeVoiceAsrForConditionalGeneration
+        whole = pretrained.network(kind, folder, dtype)
+        parts = whole.model
+        qwen = _qwen(parts.language_model, device, dtype)
+    ends = parts.language_model.embed_tokens, whole.lm_head, parts.multi_modal_projector
+    table, head, projector = (network.to(device) for network in ends)
+    writer = Writer(qwen, table, head, projector, chat)
+    writer.spec = replace(writer.spec, revision=hub.revision_of(path))
+    encoders = parts.acoustic_tokenizer_encoder, parts.semantic_tokenizer_encoder
+    segment = whole.config.acoustic_tokenizer_chunk_size
+    return VibeVoiceAsr([encoder.to(device) for encoder in encoders], segment, writer)
+
+
+def _qwen(theirs: Any, device: torch.device, dtype: torch.dtype) -> Qwen:
+    """A layer at a time, since loading passes through float32: 26 GB for all of them."""
+    sizes, rope = theirs.config, theirs.config.rope_parameters
+    if sizes.model_type != "qwen2" or rope["rope_type"] != "default" or sizes.use_sliding_window:
+        raise LoadError("Its decoder must be a Qwen2 with plain rotary positions and no window.")
+    config = QwenConfig(
+        layers=sizes.num_hidden_layers,
+        width=sizes.hidden_size,
+        inner=sizes.intermediate_size,
+        heads=sizes.num_attention_heads,
+        kv_heads=sizes.num_key_value_heads,
+        head_dim=theirs.layers[0].self_attn.head_dim,
+        rope_theta=float(rope["rope_theta"]),
+        eps=sizes.rms_norm_eps,
+    )
+    with torch.device("meta"):
+        ours = Qwen(config)
+    for index in range(config.layers):
+        layer = theirs.layers.pop(0).state_dict(prefix="layers.0.")
+        one = Qwen.load(replace(config, layers=1), layer | {"norm.weight": theirs.norm.weight})
+        one.to(device, dtype).layers[0].index = index
+        ours.layers[index], ours.norm = one.layers[0], one.norm
+    return ours.eval()

@@ -1,0 +1,42 @@
+"""Writes the transcript of a voice that has none, and checks that of one that has."""
+
+from __future__ import annotations
+
+import asyncio
+
+from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, decode_clip
+from stretto.engine.mishearing import disagree
+from stretto.server.voices.fields import checked_language, checked_transcript
+
+ADVICE = "Delete the voice and upload it again with the right ref_text"
+
+
+async def hear(
+    engine: Engine, audio: bytes, given: str | bytes, language: str
+) -> tuple[str, dict[str, object]]:
+    """The transcript to store, and the reply's further fields. A given one is never replaced."""
+    text, code = checked_transcript(given), checked_language(language).removeprefix("all_")
+    clip = await asyncio.to_thread(decode_clip, audio, "audio_sample")
+    known = engine.recogniser()[1].languages or ()
+    try:
+        transcript = await engine.transcribe(clip, language=code if code in known else None)
+    except (OverloadedError, SynthesisError) as error:
+        if not text:
+            raise
+        return text, {"ref_text": text, "warnings": [f"ref_text was not checked. {error}"]}
+
+    heard, warnings = transcript.text, list(transcript.warnings)
+    if text:
+        if await asyncio.to_thread(disagree, text, heard):
+            warnings.append(
+                f'ref_text does not match the clip, which was heard as: "{heard}". A wrong '
+                f"transcript makes a voice repeat or drop words. {ADVICE}, if it is wrong."
+            )
+    elif not heard:
+        warnings.append(f"No words were heard, so the voice has no transcript. {ADVICE}.")
+    else:
+        try:
+            text = checked_transcript(heard)
+        except InputError as error:
+            warnings.append(f"What was heard was not stored. {error} {ADVICE}.")
+    return text, {"ref_text": text, "heard": heard, "warnings": warnings}
