@@ -46,5 +46,9 @@ class Voice:
 def default_voice() -> Voice:
     """Spoken by the starter's teacher; see training/default_voice.py."""
     with wave.open(str(DEFAULT_CLIP)) as file:
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
-        return Voice(Clip(samples / 32768, file.getframerate()), DEFAULT_TRANSCRIPT, "en")
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
+        return Voice(
+            Clip((samples / 32768).astype(np.float32), file.getframerate()),
+            DEFAULT_TRANSCRIPT,
+            "en",
+        )

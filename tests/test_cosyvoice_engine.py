@@ -26,6 +26,10 @@ VOICES = [Voice(CLIP, "Good day to you."), Voice(Clip(np.zeros(9000, np.float32)
 PIECES = ["One two three four five six seven.", " Eight nine ten.", " And so on to the very end."]
 
 tiny = cache(noise_cosyvoice)
+# For the slower checks, `make test` takes one version and `make test-full` both.
+slower = pytest.mark.parametrize(
+    "model", [pytest.param("v2-tiny", marks=pytest.mark.full), "v3-tiny"], indirect=True
+)
 
 
 @pytest.fixture(params=["v2-tiny", "v3-tiny"])
@@ -106,6 +110,7 @@ def test_a_wrapped_row_in_a_batch_has_the_logits_of_a_plain_run(model):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
+@slower
 def test_tokens_are_the_same_alone_and_together_in_a_traced_step(speechless):
     requests = mixed_requests(6, 16)
 
@@ -119,6 +124,7 @@ def test_tokens_are_the_same_alone_and_together_in_a_traced_step(speechless):
         assert together.tolist() == alone.tolist() and alone.max() < SPEECH_TOKENS
 
 
+@slower
 def test_audio_is_the_same_alone_and_together_and_state_goes_with_its_segment(model):
     requests = [
         exactly(36, speed=1.7),
@@ -188,6 +194,7 @@ async def written(engine, pieces, between=None, **fields):
     return np.concatenate([chunk async for chunk in stream]), stream.timestamps
 
 
+@slower
 def test_written_text_gives_the_same_tokens_however_late_and_holds_nobody_up(speechless):
     async def scenario(engine):
         async def others():
@@ -213,6 +220,7 @@ def test_a_reader_starts_another_row_when_one_has_text_enough(model):
     assert later == [False, False, True] and second.sequel.closed
 
 
+@pytest.mark.full
 def test_gpt_sovits_and_cosyvoice_serve_callers_together():
     models = {"cosyvoice": tiny("v3-tiny"), "gpt-sovits": noise_sovits()}
     requests = [exactly(12, model="cosyvoice"), exactly(12, model="gpt-sovits", voice=None)]
