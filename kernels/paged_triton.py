@@ -34,7 +34,7 @@ def paged_attention(
     grid, out = (triton.cdiv(size, block), heads, rows), q.new_empty(q.shape)
     layout = table.contiguous(), spans.contiguous(), place, table.shape[1], *q.stride()[:3]
     sizes = {"SIZE": size, "HEADS": heads, "DIM": dim, "BLOCK": block}
-    _write_kernel[grid](k, v, *layout, **sizes)
+    _write_kernel[grid](k, v, *layout, **sizes, enable_fp_fusion=True)
     _read_kernel[grid](
         q, probes, marks, out, math.log2(math.e) / math.sqrt(dim), *layout,
         **sizes, WIDTH=width, num_stages=2, enable_fp_fusion=True,

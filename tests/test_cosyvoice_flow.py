@@ -22,6 +22,10 @@ from stretto.models.errors import InputError, LoadError
 PACK = Path(__file__).parent / "reference" / "cosyvoice"
 TINY = ["v2-tiny", "v3-tiny"]
 EAGER = Graphs()
+# v2's encoder is large even in the tiny variant, so it leaves these tests to the full run.
+mostly_v3 = pytest.mark.parametrize(
+    "flow", [pytest.param("v2-tiny", marks=pytest.mark.full), "v3-tiny"], indirect=True
+)
 
 
 def settings(variant):
@@ -92,6 +96,7 @@ def test_the_recordings(variant):
     assert recorded.keys() == {"tokens", "prompt_tokens", "prompt_mel", "speaker"}
 
 
+@mostly_v3
 def test_any_hops_give_the_same_mel_as_soon_as_it_is_settled(flow):
     voice, tokens = some_voice(30), some_tokens(70)
     [at_once] = stream(flow, voice, tokens)
@@ -100,6 +105,7 @@ def test_any_hops_give_the_same_mel_as_soon_as_it_is_settled(flow):
     assert_close(torch.cat(parts), at_once)
 
 
+@mostly_v3
 def test_a_voice_solved_ahead_gives_what_one_pass_would(flow, monkeypatch):
     voice, tokens = some_voice(53), some_tokens(9)
     shared = stream(flow, voice, tokens)
@@ -107,6 +113,7 @@ def test_a_voice_solved_ahead_gives_what_one_pass_would(flow, monkeypatch):
     assert_close(shared, stream(Flow(flow.solver), voice, tokens))
 
 
+@mostly_v3
 def test_batched_is_alone(flow):
     first, second = some_voice(28), some_voice(12)
     voices = [first, second, first, some_voice(50), some_voice(0)]
@@ -148,9 +155,9 @@ def test_bucketed_is_eager_and_can_be_a_graph(flow):
     assert graphs.recorder and {shape[0] for _, shape, _ in seen} == {1, 6}  # five and a filler
 
 
-@pytest.mark.parametrize("variant", [pytest.param("v2-tiny", marks=pytest.mark.full), "v3-tiny"])
-def test_one_trace_serves_other_steps_positions_and_voices(variant):
-    flow, graphs, traces = Flow(tiny(variant).solver), ShapeGraphs(), []
+@mostly_v3
+def test_one_trace_serves_other_steps_positions_and_voices(flow):
+    graphs, traces = ShapeGraphs(), []
     graphs.use(lambda function: traces.append(function) or traced(function))
     for voice, tokens in [(some_voice(3), some_tokens(40)), (some_voice(29), some_tokens(30))]:
         replayed = stream(flow, voice, tokens, [25], graphs)
@@ -158,6 +165,7 @@ def test_one_trace_serves_other_steps_positions_and_voices(variant):
     assert graphs.recorder and len(traces) == 2
 
 
+@mostly_v3
 def test_a_failure_changes_no_state(flow):
     class Failing(Spy):
         def run(self, function, *args):
@@ -210,6 +218,7 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
     assert rows_solved(long) == 3
 
 
+@mostly_v3
 def test_sixteen_bits_stay_close(flow):
     voice, tokens = some_voice(28), some_tokens(10)
     narrow = Flow(copy.deepcopy(flow.solver)).to("cpu", torch.bfloat16)

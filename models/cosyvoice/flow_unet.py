@@ -79,8 +79,8 @@ class UNet(nn.Module):
     def load(cls, config: Mapping[str, Any], weights: Mapping[str, Tensor], times: Tensor) -> UNet:
         middle = [f"mid_blocks.{index}" for index in range(config["num_mid_blocks"])]
         names = {"down_blocks.0.2.": "after_first.", "up_blocks.0.2.": "after_last."}
-        for index, stage in enumerate(["down_blocks.0", *middle, "up_blocks.0"]):
-            names |= {f"{stage}.0.": f"stages.{index}.", f"{stage}.1.": f"stages.{index}.blocks."}
+        for index, old in enumerate(["down_blocks.0", *middle, "up_blocks.0"]):
+            names |= {f"{old}.0.": f"stages.{index}.", f"{old}.1.": f"stages.{index}.blocks."}
         names |= {
             ".mlp.1.": ".time.",
             ".linear_1.": ".0.",
