@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
-from stretto.engine.deadlines import Outlook
+from stretto.engine.deadlines import COMFORT_SECONDS, Outlook
 from stretto.engine.jobs import Job, Lane, Segment
 
 Jobs = dict[Job, None]  # an ordered set
@@ -53,8 +53,10 @@ class Claims:
         yield from (job.segments[0] for job in self._parked if job.streamed)
         if any(lane.has_seat(background=False) for lane in self._lanes):
             yield from self._unseated(outlook, starved)
-        if self._parked and (starved or not outlook.line.seated[outlook.starting].any()):
-            yield from (job.segments[0] for job in self._parked if not job.streamed)
+        if self._parked:  # Part after part would otherwise use up all of the listeners' slack.
+            pressing = outlook.starting | (outlook.slack < COMFORT_SECONDS)
+            if starved or not outlook.line.seated[pressing].any():
+                yield from (job.segments[0] for job in self._parked if not job.streamed)
 
     def _unseated(self, outlook: Outlook, starved: bool) -> Iterator[Segment]:
         streams = (job for job in self._due if job.streamed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,7 @@ from stretto.models.registry import DEFAULT_MODEL, Loader, discover
 from stretto.models.request import Request
 from stretto.models.voice import Clip, Voice
 
+Choice = str | Path | Model | Recogniser
 WARM_CROWDS = (1, 4, 16, 48)  # numbers of callers whose shapes get their graphs ahead of need
 
 
@@ -38,7 +40,7 @@ class Engine:
 
     def __init__(
         self,
-        model: str | Model | Recogniser | Mapping[str, str | Model | Recogniser] = DEFAULT_MODEL,
+        model: Choice | Mapping[str, Choice] = DEFAULT_MODEL,
         *,
         device: str = "auto",
         dtype: str = "auto",
@@ -50,14 +52,17 @@ class Engine:
         lexicon: str | Path | None = None,
     ) -> None:
         if not isinstance(model, Mapping):
-            model = {model if isinstance(model, str) else "default": model}
+            model = {str(model) if isinstance(model, str | Path) else "default": model}
+        if not all(isinstance(spec, Choice) for spec in model.values()):
+            raise TypeError("model must be a spec, a path, or a dict of names and those.")
         if not model or max_queue < 0 or any(n is not None and n < 1 for n in (max_batch, memory)):
             raise ValueError("Give a model, a positive max_batch and memory, and max_queue >= 0.")
         folder = None if models_dir is None else Path(models_dir).expanduser()
         neighbours = [spec for spec in (*model.values(), folder) if isinstance(spec, str | Path)]
         load = Loader(device, dtype, None if lexicon is None else Path(lexicon), neighbours).load
         models = {
-            name: load(spec) if isinstance(spec, str) else spec for name, spec in model.items()
+            name: load(str(spec)) if isinstance(spec, str | Path) else spec
+            for name, spec in model.items()
         }
         first = next(iter(models.values()))
         spec = first if isinstance(first, Recogniser) else first.spec
@@ -136,12 +141,19 @@ class Engine:
             return Speech(samples, stream.sample_rate, tuple(stream.timestamps))
 
     def say(self, request: Request | str) -> Speech:
-        """`synthesize`, for a program that has no event loop."""
+        """`synthesize`, blocking, on an engine that is not running."""
 
         async def once() -> Speech:
             async with self:
                 return await self.synthesize(request)
 
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # as in a notebook
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, once()).result()
         return asyncio.run(once())
 
     async def phonemes(self, request: Request | str) -> tuple[str, list[str]]:

@@ -21,13 +21,14 @@ from stretto.models.text.clean import has_speech
 log = logging.getLogger(__name__)
 
 TEXT_THREADS = 4
+FIRST_THREADS = 64  # started as needed; most are then waiting their turn to encode a voice
 
 
 class Feeder:
     def __init__(self, scheduler: Scheduler, wake: Callable[[], None]) -> None:
         self._scheduler, self._wake = scheduler, wake
         # A first segment may have a voice to encode. Streams under way must not queue behind that.
-        self._first = ThreadPoolExecutor(TEXT_THREADS, "first-text")
+        self._first = ThreadPoolExecutor(FIRST_THREADS, "first-text")
         self._later = ThreadPoolExecutor(TEXT_THREADS, "later-text")
         self._tasks: set[asyncio.Task[None]] = set()
 

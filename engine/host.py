@@ -19,7 +19,6 @@ def prepare_device_thread(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.cuda.set_stream(torch.cuda.Stream(device))
-        torch.backends.cudnn.allow_tf32 = False  # float32 is chosen to get float32's results
     elif platform.libc_ver()[0] == "glibc":
         # By default every large activation goes back to the kernel when freed, and the next one
         # is faulted in page by page.

@@ -148,7 +148,8 @@ class Segment:
         return Chunk(
             slot=self.slot,
             prompt=self.prompt,
-            tokens=tokens[:stop] if self.job.streamed else tokens,
+            # A copy, as a cancellation can give the slot to another while this is on the device.
+            tokens=(tokens[:stop] if self.job.streamed else tokens).copy(),
             start=self.voiced,
             stop=stop,
             last=self.complete and stop == len(tokens),

@@ -152,6 +152,8 @@ class Library:
                 self._recount()
         except BaseException:
             del self._on_demand[resident.name]
+            if (lane := getattr(resident, "lane", None)) in self._worker.runners:
+                self._worker.remove(lane)
             raise
         finally:
             resident.loading = None

@@ -24,12 +24,15 @@ class Role(NamedTuple):
     vocode: bool
 
 
+DECODING, VOCODING, BOTH = Role(True, False), Role(False, True), Role(True, True)
+
+
 class Loop:
     """One run of an engine. Where they can overlap, tokens and audio get a thread each."""
 
     def __init__(self, scheduler: Scheduler, worker: Worker) -> None:
         self._scheduler, self._worker = scheduler, worker
-        roles = [Role(True, False), Role(False, True)] if worker.overlaps else [Role(True, True)]
+        roles = [DECODING, VOCODING] if worker.overlaps else [BOTH]
         self._threads = {
             role: ThreadPoolExecutor(1, "device", prepare_device_thread, (worker.device,))
             for role in roles
@@ -68,6 +71,8 @@ class Loop:
                     for other in self._news.values():
                         other.set()
                 else:
+                    if not role.decode:  # planning may have sent a faulty segment back
+                        self._news[DECODING].set()
                     await news.wait()
         except Exception as error:
             log.exception("The engine's loop failed.")

@@ -57,7 +57,8 @@ class Scheduler(Ledger):
             job, lane = segment.job, segment.job.lane
             if not segment.part or (plan and (lane is not plan.lane or segment in plan.segments)):
                 continue
-            ahead = segment is not job.segments[0]
+            ahead, urgent = segment is not job.segments[0], outlook.most_urgent
+            unseated = urgent is not None and not urgent.segments[0].seated
             if not segment.parked:
                 # Work done ahead of its turn leaves as much memory again for others.
                 state = segment.prompt.state_bytes * (2 if ahead else 1)
@@ -68,9 +69,16 @@ class Scheduler(Ledger):
                 if lane in full or not lane.has_seat(background=ahead or not job.streamed):
                     continue
             cost += lane.pace.prefill.each * segment.positions
-            needed = not ahead and (job is outlook.most_urgent or (plan and job.dry_at))
-            if (plan and cost > BATCH_SECONDS) or (cost > outlook.spare_seconds and not needed):
+            # Waiting would make nobody earlier if this is a listener, or holds a listener's seat.
+            needed = not ahead and (job is urgent or (plan and job.dry_at))
+            needed = needed or (segment.parked and (job.streamed or (unseated and not plan)))
+            if plan and cost > BATCH_SECONDS:
                 break
+            if cost > outlook.spare_seconds and not needed:
+                if plan or not unseated:
+                    break
+                cost = 0.0
+                continue
             plan = plan or Prefill(lane, [], [], alone=not lane.roster.segments)
             plan.segments.append(segment)
             plan.admissions.append(self.seat(segment))

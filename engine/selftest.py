@@ -31,8 +31,7 @@ class AgainstTwins(TorchDispatchMode):
         if op.namespace != "stretto":
             return op(*args, **(kwargs or {}))
         copies = tree_map_only(Tensor, Tensor.clone, args)
-        with backend.using("torch"):
-            expected = op(*copies)
+        expected = backend.twins[op.name()](*copies)
         result = op(*args)
         tolerance = TOLERANCES[args[0].dtype]
         torch.testing.assert_close(

@@ -31,6 +31,10 @@ class Runner(NamedTuple):
     vocoder: Vocoder
     vocoder_graphs: ShapeGraphs
 
+    def drop_graphs(self) -> None:
+        self.batch.use_graphs(None)
+        self.vocoder_graphs.use(None)
+
 
 class Worker:
     """`run` belongs to the device's threads. Models come and go from others, so it never waits."""
@@ -44,6 +48,8 @@ class Worker:
         self.recorder: Callable[[], Recorder] | None = CudaRecorder if cuda else None
         self.fallback_reason: str | None = None
         self._tested: set[CacheShape] = set()
+        if cuda:
+            torch.backends.cudnn.allow_tf32 = False  # float32 is chosen to get float32's results
 
     @torch.inference_mode()
     def add(self, lane: Lane, model: Model) -> None:
@@ -55,7 +61,7 @@ class Worker:
         wait_for_device(self.device)
 
     def remove(self, lane: Lane) -> None:
-        self.runners.pop(lane).batch.use_graphs(None)  # they refer back to it
+        self.runners.pop(lane).drop_graphs()  # they refer back to it, and would keep it alive
 
     @torch.inference_mode()
     def speed_up(self, lane: Lane) -> None:
@@ -76,7 +82,7 @@ class Worker:
             backend.use("torch")
             self.recorder = None
             for runner in list(self.runners.values()):
-                runner.batch.use_graphs(None)
+                runner.drop_graphs()
             self.fallback_reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         wait_for_device(self.device)
 

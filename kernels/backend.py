@@ -15,6 +15,7 @@ Backend = Literal["auto", "triton", "torch"]
 
 _library = torch.library.Library("stretto", "DEF")
 _backend: Backend = "auto"
+twins: dict[str, Callable[..., Any]] = {}  # by the op's full name
 
 
 def current() -> Backend:
@@ -60,6 +61,7 @@ def define(
     holds the Triton launcher, a function with the op's name. `compiled` is for float32 on a CPU.
     """
     name = _library.define(schema)
+    twins[f"stretto::{name}"] = twin
 
     @functools.cache
     def launcher() -> Callable[..., Any]:

@@ -69,6 +69,8 @@ class _UnusableError(Exception):
 
 def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
     """The mean of a file's channels, at the file's own rate."""
+    if not isinstance(data, bytes | bytearray):
+        raise TypeError("decode_clip takes an audio file's bytes, as from Path.read_bytes().")
     try:
         clip = _decode(data, CLIP)
         if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -31,3 +33,14 @@ class UnknownNameError(InputError):
 
 class LoadError(RuntimeError):
     """A model could not be loaded. The message says what to do."""
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the file's name in front of a LoadError's message, unless it is there already."""
+    try:
+        yield
+    except LoadError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise LoadError(f"{path}: {error}") from error

@@ -71,6 +71,11 @@ class Request:
     stop_threshold: float | None = None
 
     def __post_init__(self) -> None:
+        for name in ("text", "language"):
+            if not isinstance(getattr(self, name), str):
+                raise InputError(f"{name} must be a string.", name)
+        if self.speed is None:
+            raise InputError("speed must be a number.", "speed")
         if not self.text.strip():
             raise InputError("The text is empty.", "input")
         if len(self.text) > MAX_TEXT_CHARACTERS:

@@ -13,6 +13,12 @@ from stretto.models.errors import LoadError
 
 Network = TypeVar("Network", bound=nn.Module)
 
+# torch has two spellings of weight norm: the newer, and the one in the published files.
+WEIGHT_NORM_NAMES = {
+    "parametrizations.weight.original0": "weight_g",
+    "parametrizations.weight.original1": "weight_v",
+}
+
 
 def rename(weights: Mapping[str, Tensor], parts: Mapping[str, str]) -> dict[str, Tensor]:
     """Replace each of `parts`, in order, in every tensor's name."""

@@ -17,10 +17,7 @@ from standins_cosyvoice import PACK, token_for_each_word
 from stretto.engine import Engine, Request
 from stretto.models.cosyvoice.conditioning import Conditioner
 from stretto.models.cosyvoice.text import TextReader
-from stretto.server import cosyvoice_api, serve
-from stretto.server.app import create_app
-from stretto.server.errors import handle_errors
-from stretto.server.voices.store import VoiceStore
+from stretto.server import cosyvoice_api
 
 CLIP = (PACK / "prompt.wav").read_bytes()
 SAID = "You are a helpful assistant.<|endofprompt|>希望你以后能够做的比我还好呦。"
@@ -56,24 +53,13 @@ class Recorder(TokenModel):
         return [np.full(chunk.stop - chunk.start, 0.25, np.float32) for chunk in chunks]
 
 
-def with_routes(engine, settings):
-    app = create_app(engine, settings)
-    if cosyvoice_api.PATHS[0] not in app.openapi()["paths"]:
-        app.openapi_schema = None
-        handle_errors(app, dict.fromkeys(cosyvoice_api.PATHS, cosyvoice_api.error_shape))
-        app.include_router(cosyvoice_api.routes(engine, VoiceStore(settings.voices), None))
-    return app
-
-
 @contextmanager
 def running(models):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(serve, "create_app", with_routes)
-        with serving(Engine(models, guard=False, max_batch=2)) as server:
-            voice = {"name": "中文女", "ref_text": "Stored words."}
-            made = server.client.post("/v1/audio/voices", data=voice, files={"audio_sample": CLIP})
-            assert made.status_code == 200
-            yield server
+    with serving(Engine(models, guard=False, max_batch=2)) as server:
+        voice = {"name": "中文女", "ref_text": "Stored words."}
+        made = server.client.post("/v1/audio/voices", data=voice, files={"audio_sample": CLIP})
+        assert made.status_code == 200
+        yield server
 
 
 @pytest.fixture(scope="module")

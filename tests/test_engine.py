@@ -19,7 +19,15 @@ from standins import (
     watch_plans,
 )
 
-from stretto.engine import Engine, InputError, LoadError, Request, SynthesisError, memory
+from stretto.engine import (
+    Engine,
+    InputError,
+    LoadError,
+    Request,
+    SynthesisError,
+    decode_clip,
+    memory,
+)
 from stretto.engine.plans import Prefill, Step, Vocode
 from stretto.models.gpt_sovits.t2s import T2SDecoder
 
@@ -249,3 +257,20 @@ def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{budget}\n")
     monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
     assert rows(100, 2**40) == 5
+
+
+def test_the_python_api_names_its_callers_mistakes_and_works_in_a_notebook(tmp_path):
+    with pytest.raises(TypeError, match="dict of names"):
+        Engine(["starter"])
+    with pytest.raises(LoadError, match="holds no model"):
+        Engine(tmp_path)
+    with pytest.raises(TypeError, match="file's bytes"):
+        decode_clip("clip.wav")
+    for name in ("text", "speed", "language"):
+        with pytest.raises(InputError, match=name):
+            Request(**{"text": "Hi.", name: None})
+
+    async def notebook():
+        return Engine(TokenModel(small_t2s())).say(fixed("text"))
+
+    assert len(asyncio.run(notebook()).samples) == 40

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from simulation import PROMPT, SAMPLING, Caller, Simulation
 from standins import CADENCE, TokenModel, hear, randomised, run, small_t2s, watch_plans
 
 from stretto.engine import Request
+from stretto.engine.jobs import Job
 from stretto.engine.plans import Prefill, Step
 from stretto.kernels.sampling import sample
 from stretto.models.contract import Reader, Span
@@ -167,3 +169,27 @@ def test_segments_wait_for_the_memory_that_their_state_needs(model):
         return max(taken)
 
     assert run(model, scenario) == 2
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_parked_row_goes_on_even_when_a_listener_has_no_time_to_spare(streamed):
+    """The listener waits for the only seat, or for its turn behind the parked row's claim."""
+    simulation = Simulation(rows=2 if streamed else 1)
+    listener = Caller(0, [40])
+    simulation.submit(listener)
+    listener.unfed.append(40)
+    simulation.scheduler.add(listener.job, PROMPT, listener.unfed.popleft())
+    while listener.job.segments:
+        plan = simulation.scheduler.plan()
+        simulation.scheduler.record(plan, simulation.execute(plan))
+
+    parts, scheduler = Parts(), simulation.scheduler
+    parts.texts = ["first+", "second."]
+    parked = Job(simulation.lane, SAMPLING, streamed)
+    scheduler.submit(parked)
+    scheduler.add(parked, replace(parts.first(), state_bytes=0), 5)
+    scheduler.record(plan := scheduler.plan(), simulation.execute(plan))
+    assert parked.segments[0].parked
+    simulation.now += 5
+    simulation.run([], until=10)
+    assert listener.finished and (streamed or not parked.segments)

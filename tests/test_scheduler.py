@@ -113,6 +113,14 @@ def test_a_full_queue_refuses_until_there_is_room():
     assert_served(simulation.run([Caller(0, [50])]))
 
 
+def test_a_chunk_keeps_its_tokens_when_its_slot_goes_to_another():
+    simulation = Simulation()
+    simulation.run([Caller(0, [50])])
+    chunk = next(plan for plan in simulation.plans if isinstance(plan, Vocode)).chunks[0]
+    simulation.lane.roster.tokens[:] = 9
+    assert not chunk.tokens.any()
+
+
 def test_a_cancelled_job_is_in_no_later_step():
     simulation, leaver, stayer = Simulation(), Caller(0, [500]), Caller(0, [500])
     simulation.run([leaver, stayer], until=0.2)

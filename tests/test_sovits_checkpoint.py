@@ -11,8 +11,8 @@ import torch
 from reference.gpt_sovits import make_checkpoint as stand_ins
 from safetensors.torch import save_file
 
-from stretto.models.errors import LoadError
-from stretto.models.gpt_sovits.checkpoint import blaming, read_sovits, read_t2s
+from stretto.models.errors import LoadError, blaming
+from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel

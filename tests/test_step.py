@@ -184,15 +184,13 @@ def stale(function):
 
 @pytest.mark.parametrize("fault", ["kernel", "graph"])
 def test_a_failed_self_test_falls_back_and_says_so(fault, monkeypatch, caplog):
-    model, layer_norm = FAMILIES["t2s"]("cpu"), torch.layer_norm
-
-    def wrong_unless_twin(*args, **kwargs):
-        return layer_norm(*args, **kwargs) + (fault == "kernel" and backend.current() != "torch")
+    model, name = FAMILIES["t2s"]("cpu"), "stretto::add_layer_norm"
+    twin = backend.twins[name]
 
     async def scenario(engine):
         request = Request(text="text", seed=0, max_new_tokens=20)
         expected = await hear(engine, request)
-        monkeypatch.setattr(torch, "layer_norm", wrong_unless_twin)
+        monkeypatch.setitem(backend.twins, name, lambda *args: twin(*args) + (fault == "kernel"))
         speed_up(engine, stale if fault == "graph" else traced)
         assert (await hear(engine, request)).tolist() == expected.tolist()
         return engine.health()

@@ -20,9 +20,8 @@ from stretto.models.cosyvoice.settings import read_yaml
 from stretto.models.cosyvoice.text import TextReader
 from stretto.models.cosyvoice.tokenizer import FIRST_TAG, load_tokenizer, tags
 from stretto.models.cosyvoice.voices import SAMPLE_RATE, ClipEncoder, OnnxModel
-from stretto.models.errors import LoadError
-from stretto.models.gpt_sovits.checkpoint import blaming
-from stretto.models.gpt_sovits.pretrained import read_json, size_in
+from stretto.models.errors import LoadError, blaming
+from stretto.models.folder import read_json, size_in
 from stretto.models.layers.qwen import QwenConfig
 from stretto.models.pickles import check_tensors, read_torch
 from stretto.models.sharing import shared

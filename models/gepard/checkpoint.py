@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from stretto.models.errors import LoadError
+from stretto.models.folder import size_in
 from stretto.models.gepard.cloning import CodecEncoder, Compressor, CompressorConfig
 from stretto.models.gepard.codec import CodecConfig, CodecDecoder
 from stretto.models.gepard.script import Template
 from stretto.models.gepard.talker import Frames
-from stretto.models.gpt_sovits.checkpoint import WEIGHT_NORM_NAMES
-from stretto.models.gpt_sovits.pretrained import size_in
 from stretto.models.layers.qwen import Qwen, QwenConfig
 from stretto.models.pickles import check_tensors
-from stretto.models.weights import fold_weight_norm, rename, under
+from stretto.models.weights import WEIGHT_NORM_NAMES, fold_weight_norm, rename, under
 
 Config = dict[str, Any]
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from stretto.models.clips import MAX_SECONDS, MIN_SECONDS
 from stretto.models.errors import InputError
 from stretto.models.gepard.codec import DILATIONS, KERNELS, SLOPE, CodecConfig, dequantize, quantize
-from stretto.models.gpt_sovits.t2s import sinusoids
+from stretto.models.layers.positions import sinusoids
 from stretto.models.sharing import Recent
 from stretto.models.signal import resample_soxr
 from stretto.models.voice import Clip

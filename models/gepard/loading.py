@@ -6,13 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from stretto.models import hub
-from stretto.models.errors import LoadError
+from stretto.models.errors import LoadError, blaming
+from stretto.models.folder import read_json
 from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_config
 from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.nemo import read_nemo
 from stretto.models.gepard.script import Script, Tokenize
-from stretto.models.gpt_sovits.checkpoint import blaming
-from stretto.models.gpt_sovits.pretrained import read_json
 from stretto.models.source import Source
 from stretto.models.weights import read_safetensors
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +12,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from stretto.models.errors import LoadError
+from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
 from stretto.models.pickles import check_tensors, read_torch, version_header
-from stretto.models.weights import Network, load_weights, rename
+from stretto.models.weights import WEIGHT_NORM_NAMES, Network, load_weights, rename
 
 Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]
 
@@ -34,11 +33,6 @@ PRO_GROUPS = ("sv_emb.", "ge_to512.", "prelu.")
 TRAINING_ONLY = re.compile(r"enc_q\.|quantizer\..*\.(inited|cluster_size|embed_avg)$")
 LATER_HEADERS = {"02": "v3", "03": "v3 LoRA", "04": "v4 LoRA"}
 LATER_GROUPS = ("cfm.", "bridge.", "wns1.", "linear_mel.")
-# torch has two spellings of weight norm: the newer, and the one in the published files.
-WEIGHT_NORM_NAMES = {
-    "parametrizations.weight.original0": "weight_g",
-    "parametrizations.weight.original1": "weight_v",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +43,6 @@ class SovitsFile:
     vits: VitsConfig
     heads: int  # of enc_p's encoders
     sample_rate: int
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Put the file's name in front of a LoadError's message, unless it is there already."""
-    try:
-        yield
-    except LoadError as error:
-        if str(error).startswith(str(path)):
-            raise
-        raise LoadError(f"{path}: {error}") from error
 
 
 def load_published(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 
 from stretto.models import hub
-from stretto.models.errors import LoadError
+from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits import files
-from stretto.models.gpt_sovits.checkpoint import blaming, read_sovits, read_t2s
+from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.conditioning import Conditioner
 from stretto.models.gpt_sovits.files import discover
 from stretto.models.gpt_sovits.hubert import Hubert

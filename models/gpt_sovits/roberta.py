@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.errors import LoadError
-from stretto.models.gpt_sovits.checkpoint import blaming, load_published
-from stretto.models.gpt_sovits.pretrained import read_json, read_weights, size_in
+from stretto.models.errors import LoadError, blaming
+from stretto.models.folder import read_json, read_weights, size_in
+from stretto.models.gpt_sovits.checkpoint import load_published
 from stretto.models.weights import rename, weight_bytes
 
 WIDTH, POSITIONS, EPSILON = 1024, 512, 1e-12

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.gpt_sovits.checkpoint import blaming
+from stretto.models.errors import blaming
 from stretto.models.pickles import check_tensors, read_torch
 from stretto.models.signal import kaldi_fbank, resample_sinc
 from stretto.models.weights import load_weights, weight_bytes

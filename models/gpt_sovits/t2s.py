@@ -14,6 +14,7 @@ from stretto.kernels.cache import CacheShape
 from stretto.kernels.norm import add_layer_norm
 from stretto.kernels.sampling import sample
 from stretto.models.contract import Attend, Draw, Prompt
+from stretto.models.layers.positions import sinusoids
 from stretto.models.weights import load_weights, rename
 
 # Parts of a published tensor's name, and ours.
@@ -49,13 +50,6 @@ class T2SPrompt(Prompt):
     phones: Tensor  # the reference transcript's, then the text's
     tokens: Tensor  # of the reference clip; may be empty
     bert: Tensor | None = None  # [phones, bert_width]; None stands for zeros
-
-
-def sinusoids(positions: int, width: int) -> Tensor:
-    """[positions, width], with sines on the even channels and cosines on the odd ones."""
-    rates = 10_000.0 ** (-torch.arange(0, width, 2, device="cpu") / width)
-    angles = torch.arange(positions, device="cpu")[:, None] * rates
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
 
 
 class Block(nn.Module):

@@ -8,8 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from stretto.models.errors import LoadError
-from stretto.models.gpt_sovits.checkpoint import blaming
+from stretto.models.errors import LoadError, blaming
 from stretto.models.pickles import check_tensors, read_torch
 from stretto.models.weights import read_safetensors
 
