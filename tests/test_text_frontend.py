@@ -149,3 +149,10 @@ def test_english_loads_no_other_language():
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
     assert "stretto.models.text.english" in loaded
     assert not {"jieba", "pypinyin", "pyopenjtalk", "mecab_ko", "ToJyutping", "torch"} & {*loaded}
+
+
+@pytest.mark.parametrize("mode", ["auto", "ko", "all_ko"])
+@pytest.mark.parametrize("letter", "ㅿㆁㆆ")
+def test_an_archaic_korean_letter_is_refused_before_any_segment(letter, mode):
+    with pytest.raises(InputError, match="no Korean reading"):
+        FRONT_END.check(f"안녕하세요. {letter}. 좋아요.", mode)

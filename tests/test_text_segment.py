@@ -187,3 +187,9 @@ def test_the_wait_for_punctuation_is_bounded(word):
     assert segment.size(first) <= 100
     assert max(map(segment.size, later)) <= segment.LIMIT
     assert "".join(pieces).replace(" ", "") == text.replace(" ", "")
+
+
+@pytest.mark.parametrize("amount", ["20°C", "350°F", "20℃", "20 °C", "20° C", "5 V", "60 W", "2 L"])
+def test_a_unit_is_no_initial(amount):
+    sentences = [f"It is {amount}.", "Bring a coat."]
+    assert [each.text for each in segment.split(" ".join(sentences))] == sentences

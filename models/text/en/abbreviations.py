@@ -45,13 +45,15 @@ _ANYWHERE = word_map(
     dept department, govt government, misc miscellaneous, Ph.D P H D, PhD P H D
     """
 )
-# Without a dot these are words or names.
-_WITH_DOT = SHORT_MONTHS | word_map(
+_WORKDAYS = word_map(
     """
-    Co company, al al, Mon Monday, Tue Tuesday, Tues Tuesday, Wed Wednesday, Thu Thursday,
-    Thur Thursday, Thurs Thursday, Fri Friday
+    Mon Monday, Tue Tuesday, Tues Tuesday, Wed Wednesday, Thu Thursday, Thur Thursday,
+    Thurs Thursday, Fri Friday
     """
 )
+SHORT_DAYS = _WORKDAYS | word_map("Sat Saturday, Sun Sunday")
+# Without a dot these are words or names.
+_WITH_DOT = SHORT_MONTHS | _WORKDAYS | word_map("Co company, al al")
 _UNITS_WITH_DOT = word_set("ft lb lbs oz tsp tbsp min hr hrs")
 
 # Capitalised, these begin a sentence and are hardly ever part of a name.
@@ -68,12 +70,18 @@ _LAST_WORD = re.compile(r"(?<![\w.])[\w.]+\Z")
 _INITIALS = re.compile(r"(?:[A-Za-z]\.)+[A-Za-z]|[A-HJ-Z]")  # "I." is the pronoun
 _NAME_START = re.compile(r"[A-Z\d]")
 _LOOK_BACK = 24
+STREET = r" (?:[A-Z\d]\w{0,20} ){1,2}(?:St|[Ss]treet|Ave|[Aa]venue|Rd|[Rr]oad|Blvd|boulevard)\b"
+# A capital that follows an amount is a unit, unless that is a year or a house number.
+_UNIT_LETTER = re.compile(
+    r"(?:(?<=°)|(?<=° )|(?<=\d )(?<!\b(?:19|20)\d\d ))[ACFKLVW]\."
+    rf"(?! [A-Z]\.|{STREET})"
+)
 
 
 def dot_ends_sentence(text: str, dot: int) -> bool:
     """Whether the dot at this index, which has a space after it, is a full stop."""
     found = _LAST_WORD.search(text, max(dot - _LOOK_BACK, 0), dot)
-    if not found:
+    if not found or _UNIT_LETTER.match(text, found.start()):
         return True
     word = found[0]
     if word.lower() in _LINKS or (word in _TITLES and word not in _PLACES):
@@ -169,7 +177,9 @@ def _roman_numeral(match: Match) -> str | None:
 @INITIALS.on(
     r"(?<![\w.'])(?:(?:[A-Za-z]\.)++(?<=\.[A-Za-z]\.)|[A-Z](?:\.[A-Z])++\b|[A-HJ-Z]\.(?= [A-Z]))"
 )
-def _initials(match: Match) -> str:
+def _initials(match: Match) -> str | None:
+    if len(match[0]) == 2 and _UNIT_LETTER.match(match.string, match.start()):
+        return None
     letters = match[0].upper().rstrip(".")
     if match.string.startswith("'s", match.end()):
         return letters.replace(".", " ")

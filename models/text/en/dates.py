@@ -1,7 +1,7 @@
 """Reads dates, times, decades and other plural numbers."""
 
 from stretto.models.text.en import numbers
-from stretto.models.text.en.abbreviations import MONTHS, SHORT_MONTHS, full_stop
+from stretto.models.text.en.abbreviations import MONTHS, SHORT_DAYS, SHORT_MONTHS, full_stop
 from stretto.models.text.en.rules import Match, Rules
 from stretto.models.text.tables import any_of
 
@@ -25,6 +25,15 @@ def _date(month: int, day: int, year: str) -> str | None:
 
 def _month_name(match: Match) -> str:
     return SHORT_MONTHS.get(match["month"].rstrip("."), match["month"])
+
+
+@RULES.on(
+    rf"\b(?<![Tt]he )({any_of(SHORT_DAYS)})\.?(?=,? (?:(?:{_DAY}{_TH} (?:of )?)?{_MONTH}"
+    r"|\d\d?/\d\d?/\d\d|[12]\d{3}-\d\d-\d\d))"
+)
+def _weekday(match: Match) -> str:
+    """Only before a date, because Sat, Sun and Wed are words too."""
+    return SHORT_DAYS[match[1]]
 
 
 @RULES.on(rf"{_START}([12]\d{{3}})([-/])(\d\d?)\2(\d\d?)(?:T(?={_CLOCK})|(?!-\d){_END})")

@@ -3,6 +3,7 @@
 import re
 
 from stretto.models.text.en import numbers
+from stretto.models.text.en.abbreviations import STREET
 from stretto.models.text.en.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map, word_set
 
@@ -49,7 +50,7 @@ _START = r"(?<!\d)(?<!\d[.,])"
 _NUMBER = r"(?:(?:\d{1,3}(?:,\d{3}(?!\d))++|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 _CURRENCY = any_of(CURRENCIES)
 _UNIT = any_of(_UNITS)
-_SCALE = r"(?: (?P<scale>thousand|[mb]illion|trillion)\b|(?P<short>(?i:[mb]n|[kmbt]))\b)?"
+_SCALE = r"(?:[ -](?P<scale>thousand|[mb]illion|trillion)\b|(?P<short>(?i:[mb]n|[kmbt]))\b)?"
 _PER = rf"(?:/(?P<per>{any_of([*_UNITS, *_PERIODS, 'mo'])})(?P<squared>\^2)?(?!\w))?"
 
 
@@ -93,20 +94,30 @@ RULES.replace(r"(?<![-=])>(?= ?[$£€]?\d)", "greater than")
 RULES.replace(r"~ ?(?=[$£€]?\d)", "about")
 
 
+@RULES.on(rf"(?<![\w#]){_START}({_NUMBER})[eE]([-+]?)(\d{{1,3}})(?!\w|\.\d)")
+def _scientific(match: Match) -> str:
+    power = "negative " * (match[2] == "-") + numbers.cardinal(match[3])
+    return f"{numbers.decimal(match[1])} times ten to the power of {power}"
+
+
 @RULES.on(
     rf"(?:\bUS)?(?P<sign>{_CURRENCY}|\b{any_of(_CURRENCY_CODES)}) ?(?P<amount>{_NUMBER})"
     rf"(?:[-–](?P<upper>{_NUMBER}))?{_SCALE}{_PER}"
-    rf"(?P<range> ?[-–] ?(?={_CURRENCY}))?(?: dollars\b)?"
+    rf"(?P<range> ?[-–] ?(?={_CURRENCY}))?(?:[ -](?P<name>(?:dollar|pound|euro)s?)\b)?"
+    r"(?P<hyphen>-(?=[A-Za-z]))?"
 )
 def _money(match: Match) -> str:
     names = CURRENCIES[_CURRENCY_CODES.get(match["sign"], match["sign"])]
+    other_word = f" {match['name']}" if match["name"] not in (None, *names) else ""
+    if match["hyphen"] or match["name"] == names[0] or f"-{match['scale']}" in match[0]:
+        names = tuple(name for name in names[::2] for _ in range(2))  # it describes a noun
     scale = match["scale"] or _MULTIPLIERS.get((match["short"] or "").lower())
     if scale or match["upper"]:
         amounts = (numbers.decimal(amount) for amount in match.group("amount", "upper") if amount)
         words = " ".join(filter(None, (" to ".join(amounts), scale, names[1])))
     else:
         words = _amount(match["amount"], names)
-    return words + _per(match) + (" to" if match["range"] else "")
+    return words + _per(match) + (" to" if match["range"] else "") + other_word
 
 
 @RULES.on(rf"{_START}({_NUMBER}) ?({_CURRENCY}|{any_of(_CURRENCY_CODES)}\b)")
@@ -159,8 +170,8 @@ RULES.replace(r"(?<=\d):(?=\d\b)", "to")
 
 
 @RULES.on(
-    rf"{_START}(?<![A-Za-z])(?P<amount>{_NUMBER})(?P<gap>[ -]?)(?P<unit>{_UNIT})(?P<power>\^[23])?"
-    rf"{_PER}(?![\w'&]|\.\w)(?P<dot>\.(?= [a-z]))?"
+    rf"{_START}(?<![A-Za-z])(?P<amount>{_NUMBER})(?P<gap>[ -]?)(?!W{STREET})(?P<unit>{_UNIT})"
+    rf"(?P<power>\^[23])?{_PER}(?![\w'&]|\.\w)(?P<dot>\.(?= [a-z]))?"
 )
 def _measure(match: Match) -> str | None:
     if match["gap"] and match["unit"] in _ATTACHED_ONLY:
