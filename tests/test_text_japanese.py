@@ -162,3 +162,9 @@ def test_threads_agree():
     texts = [case["text"] for case in CASES] * 4
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(groups, texts)) == list(map(groups, texts))
+
+
+def test_the_log_names_the_installed_distribution(caplog):
+    caplog.set_level("INFO", "stretto")
+    jtalk._library.__wrapped__()
+    assert f"read with pyopenjtalk{'-plus' * IS_PLUS} " in caplog.text

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+from importlib.metadata import distributions
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -63,5 +64,6 @@ def _library() -> ModuleType:
             "pyopenjtalk-plus in place of pyopenjtalk and leave the variable unset.",
             "language",
         )
-    logger.info("Japanese is read with pyopenjtalk %s.", pyopenjtalk.__version__)
+    name = "pyopenjtalk-plus" if any(distributions(name="pyopenjtalk-plus")) else "pyopenjtalk"
+    logger.info("Japanese is read with %s %s.", name, pyopenjtalk.__version__)
     return pyopenjtalk
