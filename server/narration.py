@@ -11,7 +11,7 @@ from typing import IO
 from stretto.engine import AudioStream, Engine, InputError, Request, Timestamp
 from stretto.models.contract import Audio
 from stretto.models.request import MAX_TEXT_CHARACTERS
-from stretto.models.text.clean import has_speech
+from stretto.models.text.clean import has_speech, without_markup
 from stretto.models.text.segment import complete
 from stretto.server.encoders import Encoder
 from stretto.server.encoding import write_whole
@@ -44,7 +44,7 @@ async def narrate(
             yield part
 
     length = len(request.text) + sum(map(len, later))
-    with await start(engine, request, more()) as stream:
+    with await start(engine, request, more() if later else None) as stream:
         chunks = _showing_progress(stream, length) if length > LONG_TEXT else stream
         await write_whole(chunks, kind(stream.sample_rate), file)
     return stream
@@ -81,7 +81,7 @@ def subtitles(text: str, timestamps: Iterable[Timestamp]) -> Iterator[str]:
     for number, ((first, last), group) in enumerate(spans, 1):
         times = list(group)
         # A blank line would end the cue, and an arrow would start another.
-        words = " ".join(text[first:last].split()).replace("-->", "→")
+        words = without_markup(text[first:last]).replace("-->", "→")
         yield f"{number}\n{_clock(times[0].start)} --> {_clock(times[-1].end)}\n{words}\n\n"
 
 

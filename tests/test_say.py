@@ -113,3 +113,17 @@ def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input
     result = run(f"{arguments} -o out.wav", standard_input)
     assert result.exit_code == 1 and words in result.stderr
     assert {path: path.read_text() for path in Path().iterdir()} == files
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("# A **bold** [link](http://a.io/b).", "A bold link."),
+        ("> - <b>Tom</b>, `x_y` &amp;<br>_Ann_.", "Tom, x_y & Ann."),
+        ("| a | b |\n|---|---|", "a b"),
+        ("你好，“5 m²” < 3 * 4！", "你好，“5 m²” < 3 * 4！"),
+    ],
+)
+def test_a_cue_has_no_markup_and_keeps_its_other_characters(written, shown):
+    [cue] = narration.subtitles(written, [Timestamp(0, 1, 0, len(written))])
+    assert cue.splitlines()[2] == shown

@@ -55,6 +55,8 @@ _TAG = re.compile(
 )
 # An asterisk between numbers is a product.
 _EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])")
+_BREAKING_TAG = re.compile(r"</?(?:p|br|hr|pre|div|li|ul|ol|h\d)\b")
+_UNDERSCORES = re.compile(r"(?<![\w/])_++|(?<!_)_++(?!\w)")
 
 
 def clean(text: str) -> str:
@@ -75,6 +77,19 @@ def clean(text: str) -> str:
         if line.startswith(("#", "|")) or _SHORT_CJK_LINE.fullmatch(line):
             blocks.append([])
     return "\n".join(filter(None, (_plain_block(" ".join(lines)) for lines in blocks)))
+
+
+def without_markup(text: str) -> str:
+    """One line for a reader's eyes: no markdown or HTML, and every other character as it was."""
+    lines = (_QUOTE_MARKS.sub("", line.strip(), count=1) for line in text.splitlines())
+    text = " ".join(
+        line.replace("|", " ") if line.startswith("|") else _LINE_MARK.sub("", line)
+        for line in lines
+        if not _SILENT_LINE.fullmatch(line)
+    )
+    text = _TAG.sub(lambda tag: " " if _BREAKING_TAG.match(tag[0]) else "", text)
+    text = _UNDERSCORES.sub("", _plain_block(text))
+    return " ".join(_ENTITY.sub(lambda match: html.unescape(match[0]), text).split())
 
 
 def has_speech(text: str) -> bool:
