@@ -28,6 +28,14 @@ def model_named(engine: Engine, name: str | None) -> str | None:
     return None if not name or (name.startswith(OPENAI_MODELS) and name not in engine) else name
 
 
+async def check_model(engine: Engine, name: str | None) -> None:
+    """Refuse a name that no speech model has, without loading any."""
+    if name := model_named(engine, name):
+        known = [model.name for model in await engine.models() if not model.transcribes]
+        if name not in known:
+            raise UnknownNameError.among("model", name, known)
+
+
 class VoiceNames:
     """Only a voice whose clip may need decoding costs a hop to a thread."""
 

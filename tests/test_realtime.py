@@ -272,6 +272,7 @@ def test_bad_events_get_an_error_and_change_nothing(client):
         ({"type": ["response.create"]}, "unsupported_event", "type"),
         ({"type": "input_audio_buffer.append"}, "unsupported_event", "type"),
         ({"type": "session.update"}, "invalid_value", "session"),
+        ({"type": "session.update", "session": {"model": "none"}}, "model_not_found", "model"),
         (updating(speed=2, voice="nobody"), "voice_not_found", "voice"),
         (updating(speed=float("nan")), "invalid_value", "session.audio.output.speed"),
         (updating(format={"type": "mp3"}), "invalid_value", "session.audio.output.format.type"),
@@ -318,3 +319,22 @@ def test_appended_text_that_cannot_be_spoken_fails_and_stays_out_of_the_log(clie
 def test_a_browsers_subprotocol_is_chosen(server):
     with server.realtime(subprotocols=["realtime", "openai-insecure-api-key.any"]) as connection:
         assert connection.subprotocol == "realtime"
+
+
+def test_an_unknown_model_in_the_address_is_told_at_once_and_can_be_replaced(server):
+    with connect(f"ws://127.0.0.1:{server.port}/v1/realtime?model=none", proxy=None) as connection:
+        client = Client(connection)
+        assert client.until("error")["error"]["code"] == "model_not_found"
+        client.update(model="short")
+        client.assert_speaks()
+
+
+def test_a_complete_text_reaches_the_engine_whole(client, monkeypatch):
+    calls, start = [], session.start
+    monkeypatch.setattr(session, "start", lambda *a: calls.append(a) or start(*a))
+    whole = f"\n 🙂 {TEXT}"
+    identity = client.create(whole)
+    client.done()
+    assert [(request.text, more) for _, request, more in calls] == [(whole, None)]
+    spans = [whole[e["text_start"] : e["text_end"]] for e in client.of(identity, TIMESTAMP)]
+    assert spans == [f"🙂 {SENTENCES[0]}", SENTENCES[1]]

@@ -19,8 +19,8 @@ TIMED_OUT = {
     "message": "The response was left open with no new text. What had come was spoken.",
 }
 
-# Given the first piece of text and the later ones.
-Start = Callable[[str, AsyncIterator[str]], Awaitable[AudioStream]]
+# Given the first piece of text and the later ones, if there can be any.
+Start = Callable[[str, AsyncIterator[str] | None], Awaitable[AudioStream]]
 
 
 class Response:
@@ -50,7 +50,9 @@ class Response:
 
     async def _speak(self, start: Start) -> None:
         channel, pieces, told = self._channel, self.text.pieces(), 0
-        stream = await start(await anext(pieces), pieces)
+        first = await anext(pieces)
+        is_whole = not self.text.open and first == self.text.text
+        stream = await start(first, None if is_whole else pieces)
         try:
             encoder = (self._output.format or Format()).encoder(stream.sample_rate)
             async for data in encoded(stream, encoder):

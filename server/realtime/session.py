@@ -10,7 +10,7 @@ from fastapi import APIRouter, WebSocket
 
 from stretto.engine import AudioStream, Engine, InputError, Request
 from stretto.server import events
-from stretto.server.names import VoiceNames, model_named, start
+from stretto.server.names import VoiceNames, check_model, model_named, start
 from stretto.server.realtime import messages
 from stretto.server.realtime.channel import Channel, new_id
 from stretto.server.realtime.messages import Output, ProtocolError
@@ -51,6 +51,10 @@ class Session:
     async def run(self) -> None:
         try:
             await self._announce("session.created")
+            try:
+                await check_model(self._engine, self._model)
+            except InputError as error:
+                await self._refuse(error, None)
             while (frame := await self._socket.receive())["type"] == "websocket.receive":
                 await self._handle(frame.get("text") or frame.get("bytes") or "")
         finally:
@@ -76,12 +80,16 @@ class Session:
                 case messages.Cancel(response_id=wanted):
                     self._cancel(wanted)
         except InputError as error:
-            problem = events.failure(error) | {"event_id": event_id}
-            if isinstance(error, ProtocolError):
-                problem["code"] = error.code
-            await self._channel.send("error", error=problem)
+            await self._refuse(error, event_id)
+
+    async def _refuse(self, error: InputError, event_id: str | None) -> None:
+        problem = events.failure(error) | {"event_id": event_id}
+        if isinstance(error, ProtocolError):
+            problem["code"] = error.code
+        await self._channel.send("error", error=problem)
 
     async def _update(self, options: messages.SessionOptions) -> None:
+        await check_model(self._engine, options.model)
         output = self._output.changed_by(options.audio)
         if output.voice != self._output.voice:
             await self._voices.voice(voice_name(output.voice))
@@ -104,7 +112,7 @@ class Session:
         task.add_done_callback(self._responses.pop)
 
     async def _start(
-        self, model: str | None, output: Output, text: str, more: AsyncIterator[str]
+        self, model: str | None, output: Output, text: str, more: AsyncIterator[str] | None
     ) -> AudioStream:
         request = Request(
             text=text,
