@@ -10,9 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from stretto.engine import Engine, InputError, OverloadedError, Request, Voice
-from stretto.server.api_v2_fields import MEDIA, SillyTavernFields, TtsFields
+from stretto.server.api_v2_fields import MEDIA, SillyTavernFields, TtsFields, clip_or_name
 from stretto.server.encoders import Wav
 from stretto.server.errors import json_response
+from stretto.server.names import VoiceNames
 from stretto.server.responses import AudioResponse
 from stretto.server.selection import Selection
 from stretto.server.voices.paths import ClipFolders
@@ -47,15 +48,18 @@ def error_shape(error: Exception) -> Response:
     return json_response(400, {"message": "tts failed", "Exception": str(error)})
 
 
-def routes(engine: Engine, store: VoiceStore, folders: ClipFolders) -> APIRouter:
+def routes(
+    engine: Engine, store: VoiceStore, folders: ClipFolders, default_voice: str | None = None
+) -> APIRouter:
     router, selection = APIRouter(tags=["api_v2"]), Selection(engine)
+    voices = VoiceNames(store, default_voice)
 
     @router.post("/tts", response_class=Response)
     async def tts(fields: TtsFields) -> Response:
-        """Speak a text in the voice of a clip on the server."""
+        """Speak a text in the voice of a clip on the server, or in a stored voice."""
         fields.check()
         model = fields.model or await selection.current()
-        request = fields.request(model, await asyncio.to_thread(fields.voice, store, folders))
+        request = fields.request(model, await fields.voice(store, folders, voices))
         return AudioResponse(
             engine, request, MEDIA[fields.media_type], chunked=bool(fields.streaming_mode)
         )
@@ -70,7 +74,7 @@ def routes(engine: Engine, store: VoiceStore, folders: ClipFolders) -> APIRouter
     async def silly_tavern(fields: SillyTavernFields) -> Response:
         if fields.ref_audio_path or not fields.speaker:
             return await tts(fields)
-        voice = await asyncio.to_thread(store.get, fields.speaker)
+        voice = await voices.voice(fields.speaker)
         model = fields.model or await selection.current()
         request = Request(text=fields.text, model=model, voice=voice, stream=fields.streaming)
         return AudioResponse(engine, request, Wav, chunked=fields.streaming)
@@ -88,9 +92,12 @@ def routes(engine: Engine, store: VoiceStore, folders: ClipFolders) -> APIRouter
         return SUCCESS
 
     @router.get("/set_refer_audio")
-    def set_refer_audio(refer_audio_path: ClipPath = "") -> dict[str, str]:
+    async def set_refer_audio(refer_audio_path: ClipPath = "") -> dict[str, str]:
         """Check a clip. As upstream, each request still names its own."""
-        engine.check_voice(Voice(folders.clip(refer_audio_path, "refer_audio_path")))
+        path, param = refer_audio_path, "refer_audio_path"
+        found = await asyncio.to_thread(clip_or_name, path, param, store, folders)
+        if voice := await voices.voice(found) if isinstance(found, str) else Voice(found):
+            await asyncio.to_thread(engine.check_voice, voice)
         return SUCCESS
 
     @router.get("/speakers")

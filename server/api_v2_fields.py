@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -9,8 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from stretto.engine import InputError, Request, Voice
 from stretto.models.request import SPLIT_METHODS
+from stretto.models.voice import Clip
 from stretto.server.encoders import Aac, Encoder, Ogg, Wav
-from stretto.server.voices.fields import checked_transcript
+from stretto.server.names import VoiceNames
+from stretto.server.voices.dropped import EXTENSIONS
+from stretto.server.voices.fields import DEFAULT, checked_transcript
 from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.store import VoiceStore
 
@@ -20,7 +25,7 @@ NO_EFFECT = "Accepted, and has no effect."
 EXAMPLE: dict[str, Any] = {
     "text": "Hello from Stretto.",
     "text_lang": "en",
-    "ref_audio_path": "ann.wav",
+    "ref_audio_path": DEFAULT,
     "prompt_lang": "en",
 }
 
@@ -39,6 +44,20 @@ class ZeroSizedWav(Wav):
 MEDIA: dict[str, type[Encoder]] = {"wav": ZeroSizedWav, "raw": Raw, "ogg": Ogg, "aac": Aac}
 
 
+def clip_or_name(path: str, param: str, store: VoiceStore, folders: ClipFolders) -> Clip | str:
+    """The file's clip, or else the name of the voice that a bare `ann` or `ann.wav` means."""
+    try:
+        return folders.clip(path, param)
+    except InputError:
+        stem, dot, extension = path.rpartition(".")
+        is_bare_file = dot + extension.lower() in EXTENSIONS and not {"/", "\\"} & set(stem)
+        if path == DEFAULT or path in store:
+            return path
+        if is_bare_file and stem in store:
+            return stem
+        raise
+
+
 class TtsFields(BaseModel):
     """Fields that tune upstream's own batching and chunking are checked, and have no effect."""
 
@@ -46,7 +65,7 @@ class TtsFields(BaseModel):
 
     text: str = Field("", description="Required. The text to speak.")
     text_lang: str = Field("", description="Required. auto, en, zh, ja, ko, yue, all_zh, ...")
-    ref_audio_path: str = Field("", description="Required. A clip in --voices or a --clip-dir.")
+    ref_audio_path: str = Field("", description="Required. A clip's path, or a voice's name.")
     aux_ref_audio_paths: list[str] = Field([], description="More clips, to blend the timbre.")
     prompt_text: str = Field("", description="What the clip says.")
     prompt_lang: str = Field("", description="Required. The language of prompt_text.")
@@ -97,22 +116,42 @@ class TtsFields(BaseModel):
         if len(self.aux_ref_audio_paths) > MOST_AUXILIARY_CLIPS:
             raise InputError(f"aux_ref_audio_paths takes at most {MOST_AUXILIARY_CLIPS} clips.")
 
-    def voice(self, store: VoiceStore, folders: ClipFolders) -> Voice:
-        """Decodes clips, so it is called off the event loop."""
-        language, path = self.prompt_lang.lower(), PurePosixPath(self.ref_audio_path)
-        text = checked_transcript(self.prompt_text)
+    async def voice(
+        self, store: VoiceStore, folders: ClipFolders, voices: VoiceNames
+    ) -> Voice | None:
+        """None is the model's own."""
+        language, text = self.prompt_lang.lower(), checked_transcript(self.prompt_text)
+        main, others = await asyncio.to_thread(self._clips, store, folders)
+        if not isinstance(main, str):
+            return Voice(main, text, language, others)
+        if (voice := await voices.voice(main)) is None:
+            if others:
+                raise InputError(
+                    "aux_ref_audio_paths needs a clip or a stored voice to blend with."
+                )
+            return None
+        # SillyTavern sends the voice's name as its transcript.
+        if voice.text and (not text or self._silly_tavern_name):
+            text, language = voice.text, voice.language
+        return replace(voice, text=text, language=language, auxiliary=others)
+
+    @property
+    def _silly_tavern_name(self) -> str | None:
+        path = PurePosixPath(self.ref_audio_path)
+        return path.stem if path.parent.name == SILLY_TAVERN_FOLDER else None
+
+    def _clips(
+        self, store: VoiceStore, folders: ClipFolders
+    ) -> tuple[Clip | str, tuple[Clip, ...]]:
+        """Decodes them, so it is called off the event loop."""
         others = tuple(
             folders.clip(p, "aux_ref_audio_paths") for p in self.aux_ref_audio_paths if p
         )
-        if path.parent.name == SILLY_TAVERN_FOLDER and path.stem in store:
-            stored = store.get(path.stem)
-            if stored.text:  # SillyTavern sends the voice's name as its transcript
-                return Voice(stored.clip, stored.text, stored.language, others)
-            return Voice(stored.clip, text, language, others)
-        clip = folders.clip(self.ref_audio_path, "ref_audio_path")
-        return Voice(clip, text, language, others)
+        if (name := self._silly_tavern_name) and name in store:
+            return name, others
+        return clip_or_name(self.ref_audio_path, "ref_audio_path", store, folders), others
 
-    def request(self, model: str | None, voice: Voice) -> Request:
+    def request(self, model: str | None, voice: Voice | None) -> Request:
         return Request(
             text=self.text,
             model=model,

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 from serving import decode, serving
+from speaking import Hummer, humming
 from standins import REFERENCE, assert_idle
 
 from stretto.engine import Engine
@@ -155,3 +156,26 @@ def test_a_first_request_with_no_voice_speaks_and_phones_can_be_seen(tiny):
     assert tiny.client.post("/v1/text/phonemes", json=body).json()["phones"][-4:] == [
         "n", "i2", "h", "ao3",
     ]  # fmt: skip
+
+
+def test_an_uploaded_voice_is_found_by_its_bare_name(tiny, voices):
+    data = {"name": "ann", "ref_text": FIELDS["prompt_text"], "ref_language": "en"}
+    files = {"audio_sample": (voices / "Main.wav").read_bytes()}
+    tiny.client.post("/v1/audio/voices", data=data, files=files).raise_for_status()
+    expected = tts(tiny).content
+    for name in ("ann", "ann.wav"):
+        assert tts(tiny, ref_audio_path=name, prompt_text="").content == expected
+        assert tiny.client.get(f"/set_refer_audio?refer_audio_path={name}").status_code == 200
+    other = tts(tiny, ref_audio_path="ann", prompt_text="Other words.").content
+    assert other == tts(tiny, prompt_text="Other words.").content != expected
+    assert tts(tiny, ref_audio_path="elsewhere/ann.wav").status_code == 400
+
+
+def test_the_default_voice_needs_no_clip(tiny):
+    schemas = tiny.client.get("/openapi.json").json()["components"]["schemas"]
+    [example] = schemas["TtsFields"]["examples"]
+    with serving(humming(reader=Hummer())) as fresh:
+        for path, body in (("/tts", example), ("/", {"text": "Hi.", "speaker": "default"})):
+            reply = fresh.client.post(path, json=body).raise_for_status()
+            assert decode(reply.content)[0].std() > 0.01
+    assert tts(tiny, ref_audio_path="default").status_code == 200
