@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.responses import Response
+from starlette.routing import Match
 
 from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
@@ -73,12 +74,30 @@ def _first_problem(error: RequestValidationError) -> tuple[str, str | None]:
     return f"{param}: {problem['msg']}.", param
 
 
+def _explained(error: HTTPException, request: Request) -> HTTPException:
+    """The framework's own refusals do not name their cause."""
+    if isinstance(cause := error.__cause__, UnicodeDecodeError):
+        return HTTPException(400, f"The body is not valid UTF-8, at byte {cause.start}.")
+    if (error.status_code, error.detail) != (404, "Not Found"):
+        return error
+    path = route_path(request.scope)
+    message = f"There is nothing at {path[:200]!r}."
+    for other in (f"/v1{path}", path.removeprefix("/v1")):  # a base URL lacks it, or repeats it
+        scope = {**request.scope, "path": other, "root_path": ""}
+        routes = request.app.routes if other != path else ()
+        if any(route.matches(scope)[0] != Match.NONE for route in routes):
+            return HTTPException(404, f"{message} Did you mean {other[:200]!r}?")
+    return HTTPException(404, message)
+
+
 def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Response]] = {}) -> None:
     """`shapes` has the paths whose clients expect another shape."""
 
     async def respond(request: Request, error: Exception) -> Response:
         if isinstance(error, RequestValidationError):  # a long list has a problem for each item
             error = RequestValidationError(error.errors()[:MOST_PROBLEMS])
+        elif isinstance(error, HTTPException):
+            error = _explained(error, request)
         return shapes.get(route_path(request.scope), openai_error)(error)
 
     async def respond_and_close(request: Request, error: Exception) -> Response:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from fastapi import APIRouter
 
 from stretto.engine import Engine
+from stretto.engine.library import ModelInfo
+from stretto.models.errors import UnknownNameError
+from stretto.server.names import model_named
 
 TASKS = {False: "speech", True: "transcription"}
 
@@ -15,12 +18,19 @@ def listing_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/models")
     async def models() -> dict[str, object]:
         """The models that `model` can name. The first of each task is its default."""
-        fixed = {"object": "model", "created": 0, "owned_by": "stretto"}
-        entries = [
-            {"id": m.name, **fixed, "loaded": m.loaded, "task": TASKS[m.transcribes]}
-            for m in await engine.models()
-        ]
-        return {"object": "list", "data": entries}
+        return {"object": "list", "data": [_entry(model) for model in await engine.models()]}
+
+    @router.get("/v1/models/{model:path}")
+    async def one_model(model: str) -> dict[str, object]:
+        """One entry of that list. OpenAI's names for speech models mean the first."""
+        if not model:  # the list's path, with a slash at its end
+            return await models()
+        known = await engine.models()
+        name = model_named(engine, model)
+        for each in known:
+            if each.name == name or (name is None and not each.transcribes):
+                return _entry(each)
+        raise UnknownNameError.among("model", model, (each.name for each in known))
 
     @router.get("/v1/audio/models")
     async def audio_models() -> dict[str, object]:
@@ -29,3 +39,8 @@ def listing_routes(engine: Engine) -> APIRouter:
         return {"models": [{"id": name, "name": name} for name in names]}
 
     return router
+
+
+def _entry(model: ModelInfo) -> dict[str, object]:
+    fixed = {"object": "model", "created": 0, "owned_by": "stretto"}
+    return {"id": model.name, **fixed, "loaded": model.loaded, "task": TASKS[model.transcribes]}

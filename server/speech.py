@@ -52,7 +52,8 @@ def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) 
             model=model_named(engine, body.model),
             voice=await _voice(body, voices),
             stream=chunked,
-            **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
+            language=_language(body.language),
+            **body.model_dump(include=ENGINE_FIELDS - {"language"}, exclude_none=True),
         )
         respond = SseResponse if body.stream_format == "sse" else AudioResponse
         return respond(engine, request, kind, body.sample_rate, chunked=chunked)
@@ -60,7 +61,7 @@ def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) 
     @router.post("/v1/text/phonemes", responses=ERRORS)
     async def phonemes(body: PhonemesBody) -> Phonemes:
         """Show what would be said."""
-        model, language = model_named(engine, body.model), body.language or "auto"
+        model, language = model_named(engine, body.model), _language(body.language)
         request = Request(text=body.input, model=model, language=language)
         normalized, phones = await engine.phonemes(request)
         return Phonemes(normalized=normalized, phones=phones)
@@ -68,6 +69,10 @@ def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) 
     router.include_router(listing_routes(engine))
     router.include_router(realtime_routes(engine, voices))
     return router
+
+
+def _language(code: str | None) -> str:
+    return (code or "auto").lower()
 
 
 async def _voice(body: SpeechBody, voices: VoiceNames) -> Voice | None:

@@ -174,3 +174,45 @@ def test_the_text_stays_out_of_the_log(client, caplog):
         speak(client, "Rosebud. Fault.", instructions="Rosebud", extra={"unheard_of": "Rosebud"})
     ours = " ".join(r.getMessage() for r in caplog.records if r.name.startswith("stretto"))
     assert "unheard_of" in ours and "broken off" in ours and "Rosebud" not in ours
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(humming(**{"first": Hummer(), "org/second": Hummer()})) as running:
+        yield running
+
+
+def test_one_model_can_be_retrieved(server):
+    with client_of(server) as client:
+        first, second = client.models.list().data
+        assert client.models.retrieve("org/second") == second
+        assert client.models.retrieve("tts-1") == first
+        with pytest.raises(openai.NotFoundError, match="Known models: first, org/second"):
+            client.models.retrieve("org/third")
+    assert server.client.get("/v1/models/org/second").json()["id"] == "org/second"
+    assert len(server.client.get("/v1/models/").json()["data"]) == 2
+
+
+def test_a_language_may_be_in_capitals(server):
+    assert server.speak(language="EN").content == server.speak(language="en").content
+
+
+@pytest.mark.parametrize("path", ["/v1/audio/speech", "/tts"])
+def test_a_body_that_is_not_utf_8_is_told_so(server, path):
+    body, headers = '{"input": "café"}'.encode("cp1252"), {"content-type": "application/json"}
+    reply = server.client.post(path, content=body, headers=headers)
+    assert reply.status_code == 400 and "not valid UTF-8, at byte 14" in reply.text
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("/audio/speech", " Did you mean '/v1/audio/speech'?"),
+        ("/v1/v1/audio/speech", " Did you mean '/v1/audio/speech'?"),
+        ("/v1/chat", ""),
+    ],
+)
+def test_a_404_names_the_path_and_the_likely_one(server, path, advice):
+    reply = server.client.post(path, json={})
+    assert reply.status_code == 404
+    assert reply.json()["error"]["message"] == f"There is nothing at {path!r}.{advice}"
