@@ -107,8 +107,8 @@ class Loader:
             if name.lower() in family.names:
                 return family, replace(self._source, name=name.lower(), revision=revision or None)
         if spec and (folder := Path(spec).expanduser()).is_dir():
-            if family := _family_in_config(folder):
-                return family, replace(self._source, folder=folder)
+            if stated := _family_in_config(folder):
+                return stated, replace(self._source, folder=folder)
             for family in FAMILIES:
                 if any(any(folder.glob(pattern)) for pattern in family.patterns):
                     return family, replace(self._source, folder=folder)

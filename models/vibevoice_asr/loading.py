@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from stretto.models import hub, transformers_folder
 from stretto.models.errors import LoadError
-from stretto.models.layers.qwen import Qwen, QwenConfig
+from stretto.models.layers.qwen import Block, Qwen, QwenConfig
 from stretto.models.source import Source
 from stretto.models.vibevoice_asr.chat import Chat
 from stretto.models.vibevoice_asr.decoding import Writer
@@ -63,6 +63,6 @@ def _qwen(theirs: Any, device: torch.device, dtype: torch.dtype) -> Qwen:
     for index in range(config.layers):
         layer = theirs.layers.pop(0).state_dict(prefix="layers.0.")
         one = Qwen.load(replace(config, layers=1), layer | {"norm.weight": theirs.norm.weight})
-        one.to(device, dtype).layers[0].index = index
+        cast(Block, one.to(device, dtype).layers[0]).index = index
         ours.layers[index], ours.norm = one.layers[0], one.norm
     return ours.eval()
