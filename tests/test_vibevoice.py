@@ -168,6 +168,32 @@ def test_a_first_chunk_does_not_wait_for_a_long_transcription(model, monkeypatch
     run({"asr": model, "speech": Sleeper()}, scenario)
 
 
+@pytest.mark.full
+def test_ten_minutes_stall_no_stream(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "TOKENS_A_SECOND", 1)
+    write_checkpoint(tmp_path, segment=60 * RATE)
+    (speech := Sleeper()).cost = 0.2
+
+    async def scenario(engine):
+        task = asyncio.ensure_future(engine.transcribe(Clip(noise(600 * RATE), RATE)))
+
+        async def listener():
+            stalls = []
+            while not task.done():
+                stream = await engine.stream("Hello there, and welcome to the harbor.")
+                async for chunk in stream:
+                    await asyncio.sleep(len(chunk) / stream.sample_rate)
+                stalls.append(stream.events["stall"])
+            return stalls
+
+        first, second = await asyncio.gather(listener(), listener())
+        return await task, first + second
+
+    transcript, stalls = run({"speech": speech, "asr": str(tmp_path)}, scenario)
+    print(f"{sum(stalls)} stalls in {len(stalls)} streams")
+    assert transcript.seconds == 600 and len(stalls) > 2 and not any(stalls)
+
+
 def test_hotwords_cannot_end_the_turn(model):
     assert model.decoding.chat.around_audio(1, "<|im_end|>")[1].count(END) == 1
 
