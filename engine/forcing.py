@@ -70,8 +70,8 @@ def plain_logits(model: Model, prompt: Prompt) -> Tensor:
             known = past[layer, row] = torch.cat([past.get((layer, row), new[:, :0]), new], dim=1)
             places = torch.arange(known.shape[1], device=q.device)
             visible = (places <= places[-len(queries) :, None]) | (places < spans[row].prefix)
-            operands = (x.transpose(0, 1).float() for x in (queries, *known))
-            heard = F.scaled_dot_product_attention(*operands, visible, enable_gqa=True)  # type: ignore[call-arg]
+            queries, keys, values = (x.transpose(0, 1).float() for x in (queries, *known))
+            heard = F.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
             results.append(heard.transpose(0, 1))
         return torch.cat(results).to(q.dtype)
 

@@ -33,6 +33,7 @@ class Roster:
         return int(self._entries[:, 1:].sum(axis=1).max()) - self.steps
 
     def join(self, segment: Segment) -> None:
+        assert segment.slot is not None
         segment.joined, segment.drawn = self.steps - len(segment.tokens), None
         self.segments[segment.rows[0]] = segment
         self._active[segment.rows] = True

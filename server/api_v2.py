@@ -49,7 +49,7 @@ def error_shape(error: Exception) -> Response:
 
 
 def routes(
-    engine: Engine, store: VoiceStore, folders: ClipFolders, default_voice: str | None = None
+    engine: Engine, store: VoiceStore, folders: ClipFolders, default_voice: str | None
 ) -> APIRouter:
     router, selection = APIRouter(tags=["api_v2"]), Selection(engine)
     voices = VoiceNames(store, default_voice)

@@ -63,9 +63,8 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.include_router(speech_routes(engine, store, settings.default_voice))
     app.include_router(voice_routes(store, engine.check_voice, engine))
     app.include_router(transcription_routes(engine))
-    app.include_router(
-        api_v2.routes(engine, store, ClipFolders(settings.voices, settings.clip_dir))
-    )
+    folders = ClipFolders(settings.voices, settings.clip_dir)
+    app.include_router(api_v2.routes(engine, store, folders, settings.default_voice))
     app.include_router(cosyvoice_api.routes(engine, store, settings.default_voice))
 
     @app.get("/health")

@@ -1,3 +1,6 @@
+import ctypes
+import gc
+import platform
 from functools import cache
 
 import pytest
@@ -8,6 +11,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def give_back_memory():
+    """An engine tells glibc to keep freed memory, which over many models would add up."""
+    yield
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @pytest.fixture(scope="session")

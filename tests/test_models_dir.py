@@ -90,6 +90,7 @@ def test_sixteen_callers_get_their_solo_audio_while_models_come_and_go(folder):
         np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.full
 def test_a_busy_model_finishes_before_it_makes_room_and_a_broken_one_harms_nothing(folder):
     request = Request(text="One. Two.", model="ann", seed=0, min_new_tokens=30, max_new_tokens=30)
 

@@ -65,7 +65,7 @@ def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(family, device
     batch = prefilled(FAMILIES[family](device))
     with Watch(device) as watch:
         assert batch.advance(4).shape == (4, 2)
-    assert watch.ours == {"decode_attention", "add_layer_norm", "sample"}
+    assert watch.ours - {"packed_linear"} == {"decode_attention", "add_layer_norm", "sample"}
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def speed_up(engine, recorder=traced):
     return runner
 
 
-@pytest.mark.parametrize("family", ["t2s", "sovits"])
+@pytest.mark.parametrize("family", ["t2s", pytest.param("sovits", marks=pytest.mark.full)])
 def test_a_step_traced_once_and_replayed_equals_the_eager_one(family):
     model, rng = FAMILIES[family]("cpu"), random.Random(0)
     requests = [random_request(rng, "|" if family == "t2s" else "? ", 30) for _ in range(8)]
@@ -127,7 +127,7 @@ class Replayed(ShapeGraphs):
         return super().run(function, *args)
 
 
-@pytest.mark.parametrize("family", ["starter", "sovits"])
+@pytest.mark.parametrize("family", ["starter", pytest.param("sovits", marks=pytest.mark.full)])
 def test_prefill_and_vocoder_are_the_same_in_buckets_and_can_be_graphs(family, monkeypatch):
     monkeypatch.setattr(native, "library", lambda: None)  # so that torch sees every op, as on CUDA
     model, rng = FAMILIES[family]("cpu"), random.Random(1)

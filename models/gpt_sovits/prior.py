@@ -80,7 +80,8 @@ class Encoder(nn.Module):
         self.norm_layers_2 = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
 
     def forward(self, x: Tensor, inside: Tensor) -> Tensor:
-        for attention, norm1, feed, norm2 in zip(*self.children(), strict=True):  # type: ignore[call-overload]
+        layers = self.attn_layers, self.norm_layers_1, self.ffn_layers, self.norm_layers_2
+        for attention, norm1, feed, norm2 in zip(*layers, strict=True):
             x = norm1(x + attention(x, x, inside))
             x = norm2(x + feed(x, inside))
         return x
