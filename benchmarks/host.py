@@ -81,7 +81,7 @@ async def main():
     for others in (2, 200):
         admit_and_retire(Engine(Free(), max_batch=256), others)
     async with Engine(Free(), max_batch=256) as engine:
-        for most_steps in (1, 3, 16):  # a 3 ms step gets 3
+        for most_steps in (1, 5, 16):  # a 3 ms step gets 5
             await steps(engine, most_steps)
     for streams in (500, 1500):
         simulate(streams)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reference.gpt_sovits.make_checkpoint import make_checkpoint
+from standins import REFERENCE
 
 from stretto.server.bench.report import table
 from stretto.server.bench.runs import Load, Target, measure, warm_up
@@ -21,7 +23,7 @@ LONG = (
     "After we finished dinner we went for a long walk along the river and talked about "
     "where we would like to travel next summer."
 )
-SHORT = "The train to the coast leaves from the second platform."
+TRANSCRIPT = "The morning train was late again, so we walked home."
 FOUR_SECONDS = {"min_new_tokens": 100, "max_new_tokens": 100, "split": False}
 
 
@@ -46,16 +48,20 @@ async def report(title, target, *loads):
     print(f"\n{title}\n{table([await measure(target, load) for load in loads])}", flush=True)
 
 
+async def alone(title, target, count):
+    heard = sorted([await warm_up(target) for _ in range(1 + count)][1:], key=lambda h: h.first)
+    middle = heard[count // 2]
+    print(
+        f"\n{title}, a {middle.audio:.1f} s sentence: first audio {1000 * middle.first:.0f} ms "
+        f"({1000 * heard[-1].first:.0f} at worst), {middle.first / middle.last:.0%} of its "
+        f"{1000 * middle.last:.0f} ms; {sum(h.stalls > 0 for h in heard)} of {count} stalled"
+    )
+
+
 async def starter():
     with serving(*SERVE) as url:
         target = Target(url, texts=(LONG,), format="pcm")
-        heard = sorted([await warm_up(target) for _ in range(21)][1:], key=lambda h: h.first)
-        middle = heard[len(heard) // 2]
-        print(
-            f"\nThe starter, one {middle.audio:.1f} s sentence: first audio in "
-            f"{1000 * middle.first:.0f} ms ({1000 * heard[-1].first:.0f} ms at worst), "
-            f"{middle.first / middle.last:.0%} of its {1000 * middle.last:.0f} ms"
-        )
+        await alone("The starter", target, 21)
         loads = (Load(streams=count, requests=count) for count in (8, 16, 32))
         await report("Bursts of 4 sentences", replace(target, texts=(f"{LONG} " * 4,)), *loads)
 
@@ -63,12 +69,14 @@ async def starter():
 async def gpt_sovits():
     with tempfile.TemporaryDirectory() as folder:
         make_checkpoint("v2", Path(folder), 0)
-        with serving(*SERVE, "--model", folder) as url:
-            target = Target(url, texts=(SHORT,), fields=FOUR_SECONDS)
-            whole = replace(target, stream=False)
-            await report("GPT-SoVITS v2, unstreamed", whole, Load(streams=8, requests=16))
-            loads = Load(streams=1, requests=5), Load(streams=8, requests=8)
-            await report("Streamed; 8 are past its capacity", target, *loads)
+        (voices := Path(folder) / "voices").mkdir()
+        shutil.copy(REFERENCE / "recorded/reference.wav", voices)
+        (voices / "reference.txt").write_text(TRANSCRIPT)
+        with serving(*SERVE, "--model", folder, "--voices", voices) as url:
+            target = Target(url, voice="reference", fields=FOUR_SECONDS)
+            await alone("GPT-SoVITS v2", target, 7)
+            await report("Streamed, past capacity", target, Load(streams=8, requests=8))
+            await report("Unstreamed", replace(target, stream=False), Load(streams=8, requests=16))
 
 
 async def free():

@@ -14,6 +14,7 @@ import numpy as np
 
 from stretto.engine.errors import SynthesisError
 from stretto.engine.feeder import Feeder
+from stretto.engine.host import hand_over
 from stretto.engine.jobs import Job
 from stretto.engine.library import Library, ModelInfo, Resident
 from stretto.engine.loop import Loop
@@ -85,6 +86,7 @@ class Engine:
         if self._loop:
             raise RuntimeError("The engine is already running.")
         self._library.start()
+        hand_over(self._worker.device)
         self._loop = Loop(self._scheduler, self._worker)
         self._feeder = Feeder(self._scheduler, self._loop.wake)
         self._transcriber = Transcriber(self._scheduler, self._loop.wake)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from concurrent.futures import ThreadPoolExecutor
 
 from stretto.engine.errors import SynthesisError
-from stretto.engine.host import wait_for_device
+from stretto.engine.host import hand_over
 from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Job
 from stretto.engine.scheduler import Scheduler
 from stretto.kernels.noise import derive_key
@@ -120,5 +120,5 @@ async def _unless_ended(job: Job, text: Awaitable[str | None]) -> str | None:
 def _next(job: Job, prompts: Iterator[Prompt]) -> Prompt | None:
     """The next prompt, unless the job was cancelled while this waited for a thread."""
     prompt = None if job.ended else next(prompts, None)
-    wait_for_device(job.lane.spec.device)
+    hand_over(job.lane.spec.device)
     return prompt

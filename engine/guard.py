@@ -48,7 +48,7 @@ def fault_in_audio(segment: Segment, chunk: Chunk, audio: Audio) -> str | None:
     return "silence" if segment.job.guarded and chunk.last and not segment.audible else None
 
 
-def may_send(segment: Segment, chunk: Chunk) -> bool:
+def may_send(segment: Segment) -> bool:
     """Audio that nobody is waiting to hear is held back, so that a retry stays possible."""
     job = segment.job
-    return chunk.last or not job.guarded or (job.streamed and segment.audible)
+    return not job.guarded or (job.streamed and segment.audible)

@@ -17,6 +17,8 @@ from stretto.models.request import Sampling
 
 SEGMENTS_IN_FLIGHT = 3  # prepared and not yet spoken, for each job
 BUFFER_SECONDS = 20.0  # a job with this much audio unread starts no new segment
+# A stream that had to queue starts on a busy device. So it gathers this share of its wait first.
+LEAD_SHARE, LONGEST_LEAD_SECONDS = 0.25, 1.0
 RESERVE = 8  # background work leaves one slot in this many to streams
 
 
@@ -190,6 +192,13 @@ class Job:
     @property
     def held_back(self) -> bool:
         return self.unread_seconds >= BUFFER_SECONDS
+
+    def is_gathering(self, held: list[Audio]) -> bool:
+        """Whether it is too soon to start a listener on this audio."""
+        if not self.streamed or self.made_samples:
+            return False
+        lead = min(LEAD_SHARE * (self.queued_seconds or 0), LONGEST_LEAD_SECONDS)
+        return sum(map(len, held)) < lead * self.lane.spec.sample_rate
 
     async def drained_to(self, segments: int) -> None:
         while len(self.segments) > segments:

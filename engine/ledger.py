@@ -182,12 +182,13 @@ class Ledger:
             if fault := guard.fault_in_audio(segment, chunk, audio):
                 self.reject(segment, fault)
                 continue
-            job.served_at = now
+            if job.made_samples or not job.streamed:  # a first chunk keeps its place in line
+                job.served_at = now
             if not job.streamed:
                 self.background_at = now
             segment.voiced, segment.chunks = chunk.stop, segment.chunks + 1
             segment.held.append(audio)
-            if guard.may_send(segment, chunk):
+            if chunk.last or (guard.may_send(segment) and not job.is_gathering(segment.held)):
                 held, segment.held = segment.held, []
                 job.deliver(segment, np.concatenate(held), now, last=chunk.last)
             if chunk.last:

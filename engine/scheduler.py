@@ -18,7 +18,7 @@ from stretto.engine.ledger import Ledger
 from stretto.engine.plans import Plan, Prefill, Step, Vocode
 
 BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
-STEP_SECONDS, MOST_STEPS = 0.01, 16  # the bounds of a run of steps between two decisions
+STEP_SECONDS, MOST_STEPS = 0.015, 16  # the bounds of a run of steps between two decisions
 PATIENCE_SECONDS = 0.25  # background work gets a turn this often, however many streams arrive
 START_CHUNKS = 3  # a new stream needs this many in quick succession, so it waits for time for all
 

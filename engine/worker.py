@@ -12,7 +12,7 @@ import torch
 from stretto.engine.batch import ActiveBatch
 from stretto.engine.errors import SynthesisError
 from stretto.engine.graphs import CudaRecorder, Recorder, ShapeGraphs
-from stretto.engine.host import wait_for_device
+from stretto.engine.host import hand_over, wait_for_device
 from stretto.engine.jobs import Lane
 from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step
 from stretto.engine.selftest import PROBE, self_test
@@ -58,7 +58,7 @@ class Worker:
             self.caches[spec.cache] = KVCache(spec.cache, lane.rows.size, spec.dtype, spec.device)
         batch = ActiveBatch(model, self.caches[spec.cache])
         self.runners[lane] = Runner(model, batch, model.vocoder(lane.slots.size, graphs), graphs)
-        wait_for_device(self.device)
+        hand_over(self.device)
 
     def remove(self, lane: Lane) -> None:
         self.runners.pop(lane).drop_graphs()  # they refer back to it, and would keep it alive

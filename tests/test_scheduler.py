@@ -45,6 +45,16 @@ def test_streams_start_in_the_order_they_came():
     assert starts == sorted(starts)
 
 
+def test_a_stream_that_has_queued_starts_with_audio_in_hand():
+    simulation = Simulation(rows=1)
+    _, late = callers = [Caller(0, [300] * 8), Caller(1, [300])]
+    simulation.run(callers, until=0.5 + 1)
+    late.reads = False
+    while not late.job.unread:
+        simulation.tick()
+    assert late.job.unread_seconds >= min(1, late.job.queued_seconds / 4) > 0.3
+
+
 def test_a_burst_of_slow_prefills_waits_for_slack():
     assert_served(Simulation(Device(prefill=(0, 0.3))).run(crowd(12, over=2, shortest=60)))
 

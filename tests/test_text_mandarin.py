@@ -10,6 +10,7 @@ from chinese import check_random_text, check_refusal, phones, recorded
 
 from stretto.models.errors import LoadError
 from stretto.models.text import mandarin
+from stretto.models.text.clean import clean
 from stretto.models.text.symbols import SYMBOLS_V1
 from stretto.models.text.tables import word_map
 from stretto.models.text.zh import lists, words
@@ -65,7 +66,7 @@ def test_upstream_fault_is_mended(name):
 @pytest.mark.parametrize("name", HARD)
 def test_hard_input(name):
     row = HARD[name]
-    heard = re.sub(r"\W", "", mandarin.normalize(row["text"])) or "error: nothing to speak"
+    heard = re.sub(r"\W", "", mandarin.normalize(clean(row["text"]))) or "error: nothing to speak"
     assert heard in (row["expect"], *row.get("also_ok", []))
     assert set(phones(mandarin, row["text"])) <= set(SYMBOLS_V1)
 
