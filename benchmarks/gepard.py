@@ -16,11 +16,12 @@ from standins_gepard import REFERENCE, noise_gepard
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
 from stretto.engine import Engine, Request
+from stretto.engine.host import prepare_device_thread
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.weights import rename, under
 
 TEXT = "If you keep walking down this street you will see the shop."
-CALLERS, ROUNDS = 8, 3
+CALLERS, ROUNDS = 8, 5
 
 
 def seconds(function, *args):
@@ -57,13 +58,14 @@ async def talker(model, backbone, frames):
     model.vocoder = lambda *_: CodesAsAudio()
     length = {"min_new_tokens": frames, "max_new_tokens": frames}
     print(f"\nTalker alone, {frames} frames each with the prompt; frames a second")
-    async with Engine(model, max_batch=CALLERS) as engine:
+    async with Engine(model, max_batch=2 * CALLERS) as engine:
         greedy = await hear(engine, Request(text=TEXT, temperature=0, stop_threshold=1, **length))
         same = plain_loop(backbone, model, 4, temperature=1e-6).flatten().numpy()
         assert np.array_equal(greedy[: len(same)], same), "the two sides are not the same model"
 
         async def rate(callers):
-            requests = [Request(text=TEXT, seed=seed, **length) for seed in range(callers)]
+            # Unstreamed, or those that a CPU cannot serve in real time would wait their turn.
+            requests = [Request(text=TEXT, stream=False, **length)] * callers
             began = time.perf_counter()
             heard = await asyncio.gather(*(hear(engine, request) for request in requests))
             return sum(map(len, heard)) / model.spec.codes / (time.perf_counter() - began)
@@ -111,6 +113,7 @@ def main():
     options = parser.parse_args()
     print(f"Gepard {options.size}, {torch.get_num_threads()} threads; medians of {ROUNDS}")
     model = noise_gepard(options.size)
+    prepare_device_thread(torch.device("cpu"))
     codec(model, options.frames)
     asyncio.run(talker(model, transformers_backbone(options.size), options.frames))
 

@@ -7,6 +7,7 @@ a page lives as long as someone holds it, and one CUDA graph serves any pages at
 from itertools import groupby
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -18,7 +19,10 @@ _pages: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # for the twin
 
 def new_page(size: int, like: Tensor) -> Tensor:
     """A page, to be named by its `data_ptr()`. Hold it for as long as a table in use does that."""
-    page = like.new_empty(size)
+    if like.is_cpu:  # NumPy asks Linux for huge pages, and a page is often hundreds of megabytes
+        page = torch.from_numpy(np.empty(size * like.itemsize, np.uint8)).view(like.dtype)
+    else:
+        page = like.new_empty(size)
     _pages[page.data_ptr()] = page
     return page
 

@@ -34,7 +34,7 @@ DEFAULTS = Sampling(
 )
 STOP_THRESHOLD = 0.5
 # Few sizes, so that streams share batches. They grow no faster than a CPU gains on a listener.
-CHUNK_FRAMES = (2, 2, 2, 2, 4, 4, 4, 8, 8, 8, 8, 16)  # at normal speed
+CHUNK_FRAMES = (2, 2, 4, 6, 10, 16, 32)  # at normal speed
 STRETCH_FRAMES = 2  # about what a change of speed holds back
 # The guard's bound, in frames. Speech takes about 1.5 for a letter; a digit or a sign is a word.
 FRAMES_TO_SPARE, MOST_FRAMES_PER_LETTER, MOST_FRAMES_PER_SIGN = 100, 4, 24
