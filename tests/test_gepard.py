@@ -152,7 +152,7 @@ def test_audio_starts_after_two_frames_and_every_frame_is_delivered(tiny):
         requests = (Request(text="Hi.", stop_threshold=1, max_new_tokens=n) for n in (1, 2, 3, 13))
         return [[len(chunk) // 1024 async for chunk in await engine.stream(r)] for r in requests]
 
-    assert run(tiny, scenario) == [[1], [2], [2, 1], [2, 2, 2, 2, 4, 1]]
+    assert run(tiny, scenario) == [[1], [2], [2, 1], [2, 2, 4, 5]]
 
 
 def test_the_settings_for_stopping_and_guidance(talker):

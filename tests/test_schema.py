@@ -55,4 +55,6 @@ def test_no_generated_request_is_a_server_error(model, examples, tmp_path, monke
                 statuses.add((case.path, response.status_code))
 
             holds()
-        assert {("/v1/audio/speech", 200), ("/v1/audio/speech", 400)} <= statuses
+        assert {path for path, _ in statuses} == {operation.path for operation in operations}
+        if examples > 100:  # a few draws need not include a request that is valid throughout
+            assert {("/v1/audio/speech", 200), ("/v1/audio/speech", 400)} <= statuses
