@@ -15,7 +15,7 @@ from standins_cosyvoice import noise_cosyvoice
 from standins_gepard import noise_gepard
 
 from stretto.engine import Engine, Request
-from stretto.engine.plans import Admission
+from stretto.engine.scheduling.plans import Admission
 from stretto.server.bench.listener import Listener
 
 TEXT = "The train to the coast leaves from the second platform."

@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from stretto.engine.host import prepare_device_thread
+from stretto.engine.device.host import prepare_device_thread
 from stretto.kernels.linear import pack_linears
 
 

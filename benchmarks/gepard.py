@@ -16,7 +16,7 @@ from standins_gepard import REFERENCE, noise_gepard
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
 from stretto.engine import Engine, Request
-from stretto.engine.host import prepare_device_thread
+from stretto.engine.device.host import prepare_device_thread
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.weights import rename, under
 

@@ -10,8 +10,9 @@ from free import Free
 from simulation import Caller, Device, Simulation
 
 from stretto.engine import Engine, Request
-from stretto.engine.jobs import Job
-from stretto.engine.plans import Prefill
+from stretto.engine.scheduling import scheduler
+from stretto.engine.scheduling.jobs import Job
+from stretto.engine.scheduling.plans import Prefill
 
 # Assumed from the targets for an H100, not measured on one.
 H100 = Device(prefill=(0.002, 0.0003), step=(0.0009, 0.0000082), vocoder=(0.002, 0.0008))
@@ -19,16 +20,16 @@ H100 = Device(prefill=(0.002, 0.0003), step=(0.0009, 0.0000082), vocoder=(0.002,
 
 def admit_and_retire(engine, others):
     """The scheduler's and the batch's time for one request, with others in mid-segment."""
-    scheduler, worker = engine._scheduler, engine._worker
+    ledger, worker = engine._ledger, engine._worker
     [(lane, runner)] = worker.runners.items()
 
     def admit():
         job = Job(lane, lane.spec.sampling, streamed=False)
-        scheduler.submit(job)
-        scheduler.add(job, runner.model.prompt, 0)
-        plan = scheduler.plan()
+        ledger.submit(job)
+        ledger.add(job, runner.model.prompt, 0)
+        plan = scheduler.next_plan(ledger)
         assert isinstance(plan, Prefill)
-        scheduler.record(plan, worker.run(plan))
+        ledger.record(plan, worker.run(plan))
         return job
 
     jobs, times = [admit() for _ in range(others)], []
@@ -36,18 +37,16 @@ def admit_and_retire(engine, others):
         began = time.perf_counter()
         job = admit()
         admitted = time.perf_counter()
-        scheduler.end(job)
+        ledger.end(job)
         times.append((admitted - began, time.perf_counter() - admitted))
     for job in jobs:
-        scheduler.end(job)
+        ledger.end(job)
     admitting, retiring = (1e6 * statistics.median(each) for each in zip(*times, strict=True))
     print(f"with {others:3} others: admitting {admitting:.0f} µs, retiring {retiring:.0f} µs")
 
 
 async def steps(engine, most_steps):
     """All of the loop's time for 256 rows, from when all are seated until the first finishes."""
-    from stretto.engine import scheduler
-
     scheduler.MOST_STEPS, sizes = most_steps, engine.batch_sizes
     request = Request(text="text", stream=False, max_new_tokens=1500)
     [(lane, runner)] = engine._worker.runners.items()

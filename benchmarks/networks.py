@@ -7,8 +7,8 @@ from standins import SAMPLING, noise_sovits, published_t2s, t2s_prompt
 from torch.nn import functional as F
 
 from stretto.engine import Request
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk, Graphs
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.engine.engine import Engine
-from stretto.engine.forcing import plain_logits, served_logits
 from stretto.engine.mishearing import word_error_rate
 from stretto.models.contract import Audio, Model
 from stretto.models.recognition import Recogniser

@@ -12,19 +12,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from stretto.engine.device.host import hand_over
+from stretto.engine.device.selftest import PROBE
+from stretto.engine.device.worker import Worker
 from stretto.engine.errors import SynthesisError
 from stretto.engine.feeder import Feeder
-from stretto.engine.host import hand_over
-from stretto.engine.jobs import Job
 from stretto.engine.library import Library, ModelInfo, Resident
 from stretto.engine.loop import Loop
 from stretto.engine.memory import Budget
-from stretto.engine.pace import Pace
-from stretto.engine.scheduler import Scheduler
-from stretto.engine.selftest import PROBE
+from stretto.engine.scheduling.jobs import Job
+from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduling.pace import Pace
 from stretto.engine.stream import AudioStream, Speech
-from stretto.engine.transcription import Transcriber, hints_for, recogniser_named
-from stretto.engine.worker import Worker
+from stretto.engine.transcription import Transcriber
 from stretto.models.contract import Model
 from stretto.models.errors import InputError
 from stretto.models.recognition import Recogniser, Transcript
@@ -76,7 +76,7 @@ class Engine:
             load,
             max_queue,
         )
-        self._scheduler = Scheduler(max_queue)
+        self._ledger = Ledger(max_queue)
         self._guard = guard
         self._warm = False
         self._loop: Loop | None = None
@@ -87,9 +87,9 @@ class Engine:
             raise RuntimeError("The engine is already running.")
         self._library.start()
         hand_over(self._worker.device)
-        self._loop = Loop(self._scheduler, self._worker)
-        self._feeder = Feeder(self._scheduler, self._loop.wake)
-        self._transcriber = Transcriber(self._scheduler, self._loop.wake)
+        self._loop = Loop(self._ledger, self._worker)
+        self._feeder = Feeder(self._ledger, self._loop.wake)
+        self._transcriber = Transcriber(self._ledger, self._loop.wake)
         try:
             if not self._warm:
                 await self._warm_up()
@@ -101,7 +101,7 @@ class Engine:
         """Fail whatever is unfinished, and stop the loop. The engine can be started again."""
         if loop := self._loop:
             self._loop = None
-            self._scheduler.end_all(SynthesisError("The engine was stopped."))
+            self._ledger.end_all(SynthesisError("The engine was stopped."))
             await asyncio.gather(self._feeder.stop(), self._transcriber.stop())
             await loop.stop()
 
@@ -119,7 +119,7 @@ class Engine:
 
         `more` is text that follows the request's, in whole clauses or sentences.
         """
-        request = Request(text=request) if isinstance(request, str) else request
+        request = _as_request(request)
         resident = await self._acquire(request.model)
         try:
             loop, model = self._running_loop(), resident.model
@@ -127,17 +127,17 @@ class Engine:
             # A caller who sets the length has said what to expect.
             guarded = self._guard and not (request.min_new_tokens or request.max_new_tokens)
             job = Job(resident.lane, request.sampling(model.spec.sampling), request.stream, guarded)
-            self._scheduler.submit(job)
+            self._ledger.submit(job)
         except BaseException:
             self._library.release(resident)
             raise
         feeding = self._feeder.start(job, model, request, more)
         feeding.add_done_callback(lambda _: self._library.release(resident))
-        return AudioStream(job, self._scheduler, loop.wake)
+        return AudioStream(job, self._ledger, loop.wake)
 
     async def synthesize(self, request: Request | str) -> Speech:
         """The whole of a request's audio."""
-        request = Request(text=request) if isinstance(request, str) else request
+        request = _as_request(request)
         with await self.stream(replace(request, stream=False)) as stream:
             samples = np.concatenate([chunk async for chunk in stream])
             return Speech(samples, stream.sample_rate, tuple(stream.timestamps))
@@ -160,7 +160,7 @@ class Engine:
 
     async def phonemes(self, request: Request | str) -> tuple[str, list[str]]:
         """A request's text as its model normalises it, and its phones, read as one segment."""
-        request = Request(text=request) if isinstance(request, str) else request
+        request = _as_request(request)
         resident = await self._acquire(request.model)
         try:
             model = resident.model
@@ -181,15 +181,14 @@ class Engine:
         self._running_loop()
         name, recogniser = self.recogniser(model)
         lane = self._library.decodings[name].lane if recogniser.decoding else None
-        hints = hints_for(recogniser, language, prompt)
-        return await self._transcriber.transcribe(recogniser, lane, audio, hints)
+        return await self._transcriber.transcribe(recogniser, lane, audio, language, prompt)
 
     @property
     def transcribes(self) -> bool:
         return bool(self._library.recognisers)
 
     def recogniser(self, name: str | None = None) -> tuple[str, Recogniser]:
-        return recogniser_named(self._library.recognisers, name, speaks=name in self._library.names)
+        return self._library.recogniser(name)
 
     async def models(self) -> list[ModelInfo]:
         """The speech models and then the recognisers. The first of each is the default."""
@@ -222,8 +221,8 @@ class Engine:
             "kernels": "triton" if worker.recorder else "torch",
             "graphs": worker.recorder is not None,
             "fallback": worker.fallback_reason,
-            "running": len(self._scheduler.running),
-            "queued": self._scheduler.claims.waiting,
+            "running": len(self._ledger.running),
+            "queued": self._ledger.claims.waiting,
             "recordings": self._transcriber.unheard if self._loop else 0,
             "recognisers": list(self._library.recognisers),
             "models": {
@@ -242,7 +241,7 @@ class Engine:
     @property
     def batch_sizes(self) -> Mapping[int, int]:
         """How many steps there have been with each number of rows."""
-        return self._scheduler.batch_sizes
+        return self._ledger.batch_sizes
 
     async def _acquire(self, name: str | None) -> Resident:
         self._running_loop()
@@ -272,3 +271,7 @@ class Engine:
                 resident.lane.pace = Pace()
                 await self._transcriber.probe(self._library.recognisers[name], resident.lane)
         self._warm = True
+
+
+def _as_request(request: Request | str) -> Request:
+    return Request(text=request) if isinstance(request, str) else request

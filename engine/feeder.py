@@ -8,10 +8,10 @@ import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from stretto.engine.device.host import hand_over
 from stretto.engine.errors import SynthesisError
-from stretto.engine.host import hand_over
-from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Job
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.scheduling.jobs import SEGMENTS_IN_FLIGHT, Job
+from stretto.engine.scheduling.ledger import Ledger
 from stretto.kernels.noise import derive_key
 from stretto.models.contract import Model, Prompt
 from stretto.models.errors import InputError
@@ -25,8 +25,8 @@ FIRST_THREADS = 64  # started as needed; most are then waiting their turn to enc
 
 
 class Feeder:
-    def __init__(self, scheduler: Scheduler, wake: Callable[[], None]) -> None:
-        self._scheduler, self._wake = scheduler, wake
+    def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
+        self._ledger, self._wake = ledger, wake
         # A first segment may have a voice to encode. Streams under way must not queue behind that.
         self._first = ThreadPoolExecutor(FIRST_THREADS, "first-text")
         self._later = ThreadPoolExecutor(TEXT_THREADS, "later-text")
@@ -51,15 +51,13 @@ class Feeder:
     async def _feed(
         self, job: Job, model: Model, request: Request, more: AsyncIterable[str] | None
     ) -> None:
-        scheduler, run_in = self._scheduler, asyncio.get_running_loop().run_in_executor
+        ledger, run_in = self._ledger, asyncio.get_running_loop().run_in_executor
         seed = secrets.randbits(63) if request.seed is None else request.seed
         count = 0
         try:
             async for prompts in _readings(job, model, request, more):
-                if (
-                    not any(s.drawn is None for s in job.segments)
-                    and (job.dry_at or 0) < scheduler.clock()
-                ):
+                drawing = any(segment.drawn is None for segment in job.segments)
+                if not drawing and (job.dry_at or 0) < ledger.clock():
                     job.dry_at = None  # A gap while the caller was writing is not a stall.
                 while not job.ended:
                     threads = self._later if count else self._first
@@ -68,21 +66,21 @@ class Feeder:
                         break
                     if (rows := len(prompt.spans)) > job.lane.rows.size:
                         raise InputError(f"This request needs {rows} rows: raise --max-batch.")
-                    scheduler.add(job, prompt, derive_key(seed, count))
+                    ledger.add(job, prompt, derive_key(seed, count))
                     count += 1
                     self._wake()
                     await job.drained_to(SEGMENTS_IN_FLIGHT - 1)
                 if more is not None:  # a parked segment may have been waiting for this text
-                    scheduler.post(job)
+                    ledger.post(job)
                     self._wake()
             if not count:
                 raise InputError("The text has nothing to say.", "input")
-            scheduler.close_input(job)
+            ledger.close_input(job)
         except (InputError, SynthesisError) as error:
-            scheduler.end(job, error)
+            ledger.end(job, error)
         except Exception as error:
             log.exception("Preparing a request failed.")
-            scheduler.end(job, SynthesisError.caused_by(error))
+            ledger.end(job, SynthesisError.caused_by(error))
         if job.ended:
             self._wake()
         await job.drained_to(0)

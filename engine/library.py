@@ -7,18 +7,20 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from stretto.engine.device.worker import Worker
 from stretto.engine.errors import OverloadedError
-from stretto.engine.jobs import Allowance, Lane, Pool
 from stretto.engine.memory import MIB, Budget
-from stretto.engine.worker import Worker
+from stretto.engine.scheduling.jobs import Allowance, Lane, Pool
 from stretto.kernels.cache import CacheShape
 from stretto.models.clips import RECORDING
 from stretto.models.contract import Model, Spec
 from stretto.models.errors import InputError, LoadError, UnknownNameError
 from stretto.models.recognition import Recogniser
 from stretto.models.registry import files_in
+from stretto.models.sharing import yielding
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +102,19 @@ class Library:
                 return ModelInfo(name, True, resident.model.spec.files)
         return ModelInfo(name, False, files_in(self.catalog[name]))
 
+    def recogniser(self, name: str | None) -> tuple[str, Recogniser]:
+        """None is the first."""
+        if not self.recognisers:
+            advice = "Start the server with one more, such as --model openai/whisper-base."
+            raise UnknownNameError(f"No model here transcribes. {advice}", "model")
+        name = next(iter(self.recognisers)) if name is None else name
+        if name in self.names:
+            advice = f"These can: {', '.join(self.recognisers)}."
+            raise InputError(f"{name!r} speaks, and cannot transcribe. {advice}", "model")
+        if name not in self.recognisers:
+            raise UnknownNameError.among("model", name, self.recognisers)
+        return name, self.recognisers[name]
+
     async def acquire(self, name: str | None) -> Resident:
         """The speech model, loaded; None is the first. It stays so until `release`."""
         name = next(iter(self.names), None) if name is None else name
@@ -139,7 +154,7 @@ class Library:
             async with self._turn:
                 # Its size is known only afterwards, but fine-tunes are much alike.
                 await self._make_room(lambda: self._budget.used(self._specs()) + self._last_size)
-                model = await asyncio.to_thread(self._load, source)
+                model = await asyncio.to_thread(yielding, partial(self._load, source))
                 if isinstance(model, Recogniser):
                     raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
                 spec = model.spec

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import NamedTuple
 
+from stretto.engine.device.host import prepare_device_thread
+from stretto.engine.device.worker import Worker
 from stretto.engine.errors import SynthesisError
-from stretto.engine.host import prepare_device_thread
-from stretto.engine.scheduler import Scheduler
-from stretto.engine.worker import Worker
+from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduling.scheduler import next_plan
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,8 @@ DECODING, VOCODING, BOTH = Role(True, False), Role(False, True), Role(True, True
 class Loop:
     """One run of an engine. Where they can overlap, tokens and audio get a thread each."""
 
-    def __init__(self, scheduler: Scheduler, worker: Worker) -> None:
-        self._scheduler, self._worker = scheduler, worker
+    def __init__(self, ledger: Ledger, worker: Worker) -> None:
+        self._ledger, self._worker = ledger, worker
         roles = [DECODING, VOCODING] if worker.overlaps else [BOTH]
         self._threads = {
             role: ThreadPoolExecutor(1, "device", prepare_device_thread, (worker.device,))
@@ -56,18 +57,18 @@ class Loop:
             await asyncio.to_thread(thread.shutdown, wait=self.failure is None)
 
     async def _run(self, role: Role) -> None:
-        scheduler, worker, news = self._scheduler, self._worker, self._news[role]
+        ledger, worker, news = self._ledger, self._worker, self._news[role]
         run_in = asyncio.get_running_loop().run_in_executor
         try:
             while True:
                 news.clear()
                 if role.decode:
                     worker.interrupted = False
-                if plan := scheduler.plan(decode=role.decode, vocode=role.vocode):
-                    self._busy_since[role] = scheduler.clock()
+                if plan := next_plan(ledger, decode=role.decode, vocode=role.vocode):
+                    self._busy_since[role] = ledger.clock()
                     outcome = await run_in(self._threads[role], worker.run, plan)
                     self._busy_since[role] = inf
-                    scheduler.record(plan, outcome)
+                    ledger.record(plan, outcome)
                     for other in self._news.values():
                         other.set()
                 else:
@@ -82,15 +83,15 @@ class Loop:
         """Look for what no event tells of."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            self._scheduler.end_idle_readers()
+            self._ledger.end_idle_readers()
             for news in self._news.values():
                 news.set()
-            if self._scheduler.clock() - min(self._busy_since.values()) > HUNG_SECONDS:
+            if self._ledger.clock() - min(self._busy_since.values()) > HUNG_SECONDS:
                 self._fail(f"The device worker has hung for {HUNG_SECONDS:g} s.")
 
     def _fail(self, reason: str) -> None:
         log.critical(reason)
         self.failure = reason
-        self._scheduler.end_all(SynthesisError(f"The engine has failed. {reason}"))
+        self._ledger.end_all(SynthesisError(f"The engine has failed. {reason}"))
         for task in self._tasks:
             task.cancel()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from stretto.engine.errors import SynthesisError
-from stretto.engine.jobs import Job, Timestamp
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.scheduling.jobs import Job, Timestamp
+from stretto.engine.scheduling.ledger import Ledger
 from stretto.models.contract import Audio
 
 
@@ -27,12 +27,12 @@ class AudioStream:
     Close it, or use it in a `with` block, to cancel a request that is not read to its end.
     """
 
-    def __init__(self, job: Job, scheduler: Scheduler, wake: Callable[[], None]) -> None:
+    def __init__(self, job: Job, ledger: Ledger, wake: Callable[[], None]) -> None:
         self.model, self.sample_rate = job.lane.name, job.lane.spec.sample_rate
         self.timestamps: list[Timestamp] = []  # of the segments that have been read to their end
         self.first_audio_seconds: float | None = None  # from joining the queue
-        self._job, self._scheduler, self._wake = job, scheduler, wake
-        self._began = scheduler.clock()
+        self._job, self._ledger, self._wake = job, ledger, wake
+        self._began = ledger.clock()
 
     @property
     def audio_seconds(self) -> float:
@@ -59,9 +59,9 @@ class AudioStream:
                     continue
                 if job.held_back:
                     self._wake()
-                audio, timestamp = self._scheduler.read(job)
+                audio, timestamp = self._ledger.read(job)
                 if self.first_audio_seconds is None:
-                    self.first_audio_seconds = self._scheduler.clock() - self._began
+                    self.first_audio_seconds = self._ledger.clock() - self._began
                 if timestamp:
                     self.timestamps.append(timestamp)
                 yield audio
@@ -71,7 +71,7 @@ class AudioStream:
     def close(self) -> None:
         """Cancel the request unless it has ended. Its rows are free for the next step."""
         if not self._job.ended:
-            self._scheduler.end(self._job, SynthesisError("The stream was closed."))
+            self._ledger.end(self._job, SynthesisError("The stream was closed."))
             self._wake()
 
     def __enter__(self) -> Self:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,14 +14,14 @@ from functools import partial
 import numpy as np
 import torch
 
+from stretto.engine.device.host import wait_for_device
 from stretto.engine.errors import OverloadedError, SynthesisError
-from stretto.engine.host import wait_for_device
-from stretto.engine.jobs import Job, Lane
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.scheduling.jobs import Job, Lane
+from stretto.engine.scheduling.ledger import Ledger
 from stretto.engine.stream import AudioStream
 from stretto.models.clips import SILENCE, decode_recording
 from stretto.models.contract import Prompt
-from stretto.models.errors import InputError, UnknownNameError
+from stretto.models.errors import InputError
 from stretto.models.recognition import Checkpoint, Hints, Recogniser, Transcript
 from stretto.models.sharing import yielding
 from stretto.models.signal import resample_soxr
@@ -34,23 +34,7 @@ MAX_PROMPT_CHARACTERS = 2000
 PROBE_TOKENS = 4
 
 
-def recogniser_named(
-    recognisers: Mapping[str, Recogniser], name: str | None, *, speaks: bool
-) -> tuple[str, Recogniser]:
-    """None is the first. `speaks` is whether a speech model has the name."""
-    if not recognisers:
-        advice = "Start the server with one more, such as --model openai/whisper-base."
-        raise UnknownNameError(f"No model here transcribes. {advice}", "model")
-    name = next(iter(recognisers)) if name is None else name
-    if speaks:
-        known = ", ".join(recognisers)
-        raise InputError(f"{name!r} speaks, and cannot transcribe. These can: {known}.", "model")
-    if name not in recognisers:
-        raise UnknownNameError.among("model", name, recognisers)
-    return name, recognisers[name]
-
-
-def hints_for(recogniser: Recogniser, language: str | None, prompt: str) -> Hints:
+def _hints(recogniser: Recogniser, language: str | None, prompt: str) -> Hints:
     if len(prompt) > MAX_PROMPT_CHARACTERS:
         raise InputError(f"The prompt is over {MAX_PROMPT_CHARACTERS:,} characters.", "prompt")
     code = (language or "").strip().lower().replace("_", "-").partition("-")[0]  # as in en-US
@@ -66,8 +50,8 @@ def hints_for(recogniser: Recogniser, language: str | None, prompt: str) -> Hint
 class Transcriber:
     """For one run of an engine."""
 
-    def __init__(self, scheduler: Scheduler, wake: Callable[[], None]) -> None:
-        self._scheduler, self._wake = scheduler, wake
+    def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
+        self._ledger, self._wake = ledger, wake
         self._thread = ThreadPoolExecutor(1, "listening")
         self._stopped = False
         self.unheard = 0  # recordings that are waiting for their turn, or having it
@@ -77,10 +61,16 @@ class Transcriber:
         await asyncio.to_thread(self._thread.shutdown)
 
     async def transcribe(
-        self, recogniser: Recogniser, lane: Lane | None, audio: bytes | Clip, hints: Hints
+        self,
+        recogniser: Recogniser,
+        lane: Lane | None,
+        audio: bytes | Clip,
+        language: str | None,
+        prompt: str,
     ) -> Transcript:
         """Cancelling this ends the work, wherever it has got to."""
-        most = min(MOST_WAITING, self._scheduler.max_queue)
+        hints = _hints(recogniser, language, prompt)
+        most = min(MOST_WAITING, self._ledger.max_queue)
         if self.unheard > most:
             raise OverloadedError(f"The queue is full: {most} recordings are waiting.")
         if lane is None:
@@ -107,16 +97,16 @@ class Transcriber:
     @contextmanager
     def _queue(self, lane: Lane) -> Iterator[tuple[Job, AudioStream]]:
         job = Job(lane, lane.spec.sampling, streamed=False)
-        self._scheduler.submit(job)
-        with AudioStream(job, self._scheduler, self._wake) as stream:
+        self._ledger.submit(job)
+        with AudioStream(job, self._ledger, self._wake) as stream:
             yield job, stream
 
     async def _draw(self, job: Job, stream: AudioStream, prompt: Prompt) -> list[int]:
         if not job.ended:
             assert prompt.most_tokens
             job.sampling = replace(job.sampling, max_new_tokens=prompt.most_tokens)
-            self._scheduler.add(job, prompt, key=0)
-            self._scheduler.close_input(job)
+            self._ledger.add(job, prompt, key=0)
+            self._ledger.close_input(job)
             self._wake()
         return [int(token) async for chunk in stream for token in chunk]
 

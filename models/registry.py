@@ -14,7 +14,6 @@ import torch
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
 from stretto.models.recognition import Recogniser
-from stretto.models.sharing import yielding
 from stretto.models.source import Source
 from stretto.models.text.lexicon import Lexicon
 
@@ -96,10 +95,11 @@ class Loader:
             neighbours=tuple(folder for folder in folders if folder.is_dir()),
         )
 
+    @torch.inference_mode()
     def load(self, spec: str) -> Model | Recogniser:
         """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
         family, source = self._resolve(spec)
-        return yielding(lambda: family.imported().load(source))
+        return family.imported().load(source)
 
     def _resolve(self, spec: str) -> tuple[Family, Source]:
         name, _, revision = spec.partition("@")

@@ -12,7 +12,7 @@ from typing import cast
 import uvicorn
 
 from stretto.engine import Engine
-from stretto.engine.ledger import READER_TIMEOUT_SECONDS
+from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
 from stretto.server.admission import Door
 from stretto.server.app import create_app
 from stretto.server.connections import KEEP_ALIVE_SECONDS, Connection, Sweeper, room_for

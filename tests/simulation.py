@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from stretto.engine.jobs import SEGMENTS_IN_FLIGHT, Allowance, Job, Lane, Pool
-from stretto.engine.plans import Outcome, Prefill, Step
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.scheduling.jobs import SEGMENTS_IN_FLIGHT, Allowance, Job, Lane, Pool
+from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduling.plans import Outcome, Prefill, Step
+from stretto.engine.scheduling.scheduler import next_plan
 from stretto.kernels.cache import CacheShape
 from stretto.models.contract import Cadence, Prompt, Span, Spec
 from stretto.models.request import Sampling
@@ -47,7 +48,7 @@ class Simulation:
     def __init__(self, device=None, rows=32, max_queue=10_000):
         self.device, self.now, self.plans = device or Device(), 0.0, []
         self.rng = np.random.default_rng(0)
-        self.scheduler = Scheduler(max_queue, lambda: self.now)
+        self.ledger = Ledger(max_queue, lambda: self.now)
         self.lane = Lane("model", SPEC, Pool(rows), Allowance())
         self.callers = []
         self.run([Caller(0, [64])])  # the warm-up
@@ -56,7 +57,7 @@ class Simulation:
     def submit(self, caller):
         caller.job, caller.unfed = Job(self.lane, SAMPLING, caller.streamed), deque(caller.segments)
         self.now += 1e-6  # so that no two arrive together
-        self.scheduler.submit(caller.job)
+        self.ledger.submit(caller.job)
         self.callers.append(caller)
 
     def run(self, callers, until=np.inf):
@@ -73,12 +74,12 @@ class Simulation:
     def tick(self):
         for caller in self.callers:
             while caller.unfed and len(caller.job.segments) < SEGMENTS_IN_FLIGHT:
-                self.scheduler.add(caller.job, PROMPT, caller.unfed.popleft())  # key = length
+                self.ledger.add(caller.job, PROMPT, caller.unfed.popleft())  # key = length
             if not caller.unfed:
-                self.scheduler.close_input(caller.job)
-        if plan := self.scheduler.plan():
+                self.ledger.close_input(caller.job)
+        if plan := next_plan(self.ledger):
             self.plans.append(plan)
-            self.scheduler.record(plan, self.execute(plan))
+            self.ledger.record(plan, self.execute(plan))
         else:
             self.now += 0.01
         for caller in self.callers:
@@ -107,7 +108,7 @@ class Simulation:
 
     def listen(self, caller):
         while caller.reads and caller.job.unread:
-            audio, _ = self.scheduler.read(caller.job)
+            audio, _ = self.ledger.read(caller.job)
             if caller.first_audio is None:
                 caller.first_audio, caller.heard_until = self.now - caller.arrives, self.now
             caller.stalled += max(0, self.now - caller.heard_until)

@@ -15,8 +15,8 @@ from standins import hear, run
 from standins_cosyvoice import PACK
 
 from stretto.engine import InputError, Request, Voice, decode_clip
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.cosyvoice import llm, loading, voices
 from stretto.models.cosyvoice.settings import read_yaml

@@ -15,8 +15,8 @@ from standins_cosyvoice import noise_cosyvoice
 from test_step import Watch, prefilled, speed_up
 
 from stretto.engine import Request, Voice
-from stretto.engine.forcing import plain_logits, served_logits
-from stretto.engine.plans import Step
+from stretto.engine.device.forcing import plain_logits, served_logits
+from stretto.engine.scheduling.plans import Step
 from stretto.models.contract import Chunk, Draw, Graphs
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, WINDOW, sample_aware_of_repeats
 from stretto.models.voice import Clip

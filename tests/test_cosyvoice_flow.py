@@ -13,7 +13,7 @@ from reference.cosyvoice.make_checkpoint import state_dict
 from test_step import Replayed, Watch, traced
 from torch.utils._pytree import tree_map_only
 
-from stretto.engine.graphs import ShapeGraphs
+from stretto.engine.device.graphs import ShapeGraphs
 from stretto.models.contract import Graphs
 from stretto.models.cosyvoice import flow as flow_module
 from stretto.models.cosyvoice.flow import MOST_TOKENS, Flow, FlowVoice

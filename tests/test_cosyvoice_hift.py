@@ -13,7 +13,7 @@ from test_step import Replayed, Watch, traced
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
-from stretto.engine.graphs import ShapeGraphs
+from stretto.engine.device.graphs import ShapeGraphs
 from stretto.kernels import native
 from stretto.models.contract import Graphs
 from stretto.models.cosyvoice import hift_streams

@@ -28,7 +28,7 @@ from stretto.engine import (
     decode_clip,
     memory,
 )
-from stretto.engine.plans import Prefill, Step, Vocode
+from stretto.engine.scheduling.plans import Prefill, Step, Vocode
 from stretto.models.gpt_sovits.t2s import T2SDecoder
 
 

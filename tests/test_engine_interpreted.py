@@ -9,7 +9,7 @@ import pytest
 from standins import GuidedModel, TokenModel, hear, run, small_t2s
 
 from stretto.engine import Request
-from stretto.engine.selftest import self_test
+from stretto.engine.device.selftest import self_test
 from stretto.kernels import backend
 
 

@@ -14,8 +14,8 @@ from standins_gepard import mixed_requests, noise_gepard, noise_voice
 from test_step import Replayed, Watch, prefilled, speed_up
 
 from stretto.engine import InputError, Request, Voice
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.plans import Admission, Step
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.scheduling.plans import Admission, Step
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.gepard.script import MOST_TOKENS, Script

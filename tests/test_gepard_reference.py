@@ -10,8 +10,8 @@ from standins import CodesAsAudio, hear, run
 from standins_gepard import recordings, text_ids
 
 from stretto.engine import Request, Voice
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.gepard import talker

@@ -10,7 +10,7 @@ import torch
 from standins import REFERENCE, hear, random_request, run, watch_plans
 
 from stretto.engine import InputError, Request, Voice, decode_clip
-from stretto.engine.plans import Prefill, Step
+from stretto.engine.scheduling.plans import Prefill, Step
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.gpt_sovits.conditioning import Phones, Reference
 from stretto.models.layers.padding import padded

@@ -11,8 +11,8 @@ from standins import hear, random_request, run
 from standins_cosyvoice import noise_cosyvoice
 
 from stretto.engine import Request
+from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.engine.diagnosis import LOGIT_TOLERANCES
-from stretto.engine.forcing import plain_logits, served_logits
 
 pytestmark = pytest.mark.gpu
 TINY = ["v2-tiny", "v3-tiny"]

@@ -8,7 +8,7 @@ from standins_gepard import mixed_requests, noise_gepard, recordings, text_ids
 from test_gpu import together
 
 from stretto.engine import Request
-from stretto.engine.forcing import plain_logits, served_logits
+from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.gepard.codec import dequantize
 

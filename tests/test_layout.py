@@ -30,13 +30,14 @@ def test_imports_run_one_way(part):
 
 
 def test_the_engine_names_no_model():
-    for path in (ROOT / "engine").glob("*.py"):
+    for path in (ROOT / "engine").rglob("*.py"):
         assert not re.search("starter|sovits|t2s|cosyvoice|gepard", path.read_text(), re.I), path
 
 
 def test_policy_has_no_tensors():
-    for name in ("scheduler", "ledger", "claims", "deadlines", "board", "roster", "jobs", "pace"):
-        assert not any(m.startswith("torch") for m in imports(ROOT / "engine" / f"{name}.py"))
+    used = {name for path in (ROOT / "engine/scheduling").glob("*.py") for name in imports(path)}
+    assert "numpy" in used
+    assert not any(name.startswith(("torch", "stretto.engine.device")) for name in used)
 
 
 def test_the_engine_and_the_networks_import_with_torch_and_numpy_alone():

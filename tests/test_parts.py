@@ -10,8 +10,9 @@ from simulation import PROMPT, SAMPLING, Caller, Simulation
 from standins import CADENCE, TokenModel, hear, randomised, run, small_t2s, watch_plans
 
 from stretto.engine import Request
-from stretto.engine.jobs import Job
-from stretto.engine.plans import Prefill, Step
+from stretto.engine.scheduling.jobs import Job
+from stretto.engine.scheduling.plans import Prefill, Step
+from stretto.engine.scheduling.scheduler import next_plan
 from stretto.kernels.sampling import sample
 from stretto.models.contract import Reader, Span
 from stretto.models.gpt_sovits.t2s import T2SPrompt
@@ -178,17 +179,17 @@ def test_a_parked_row_goes_on_even_when_a_listener_has_no_time_to_spare(streamed
     listener = Caller(0, [40])
     simulation.submit(listener)
     listener.unfed.append(40)
-    simulation.scheduler.add(listener.job, PROMPT, listener.unfed.popleft())
+    simulation.ledger.add(listener.job, PROMPT, listener.unfed.popleft())
     while listener.job.segments:
-        plan = simulation.scheduler.plan()
-        simulation.scheduler.record(plan, simulation.execute(plan))
+        plan = next_plan(simulation.ledger)
+        simulation.ledger.record(plan, simulation.execute(plan))
 
-    parts, scheduler = Parts(), simulation.scheduler
+    parts, ledger = Parts(), simulation.ledger
     parts.texts = ["first+", "second."]
     parked = Job(simulation.lane, SAMPLING, streamed)
-    scheduler.submit(parked)
-    scheduler.add(parked, replace(parts.first(), state_bytes=0), 5)
-    scheduler.record(plan := scheduler.plan(), simulation.execute(plan))
+    ledger.submit(parked)
+    ledger.add(parked, replace(parts.first(), state_bytes=0), 5)
+    ledger.record(plan := next_plan(ledger), simulation.execute(plan))
     assert parked.segments[0].parked
     simulation.now += 5
     simulation.run([], until=10)

@@ -247,8 +247,8 @@ def test_a_client_that_stops_reading_is_held_back_and_can_still_cancel(server):
         client = Client(connection)
         client.update(audio={"output": {"format": {"rate": 96_000}}})  # fills the socket sooner
         client.create("Go on. " * 5000)  # 75 minutes
-        wait_until(lambda: any(job.held_back for job in server.engine._scheduler.running), 30)
-        assert server.engine._scheduler.running[0].made_samples < 200 * 22_050
+        wait_until(lambda: any(job.held_back for job in server.engine._ledger.running), 30)
+        assert server.engine._ledger.running[0].made_samples < 200 * 22_050
         client.send("response.cancel")
         wait_until(server.is_idle, 10)
         assert client.done()["status"] == "cancelled"

@@ -5,9 +5,9 @@ import pytest
 from simulation import RATE, TOKEN_SECONDS, Caller, Device, Simulation
 
 from stretto.engine import OverloadedError
-from stretto.engine.jobs import BUFFER_SECONDS, SEGMENTS_IN_FLIGHT
-from stretto.engine.ledger import READER_TIMEOUT_SECONDS
-from stretto.engine.plans import Step, Vocode
+from stretto.engine.scheduling.jobs import BUFFER_SECONDS, SEGMENTS_IN_FLIGHT
+from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
+from stretto.engine.scheduling.plans import Step, Vocode
 
 GPU = Device(prefill=(0.003, 0.0001), step=(0.001, 0.000008), vocoder=(0.003, 0.001))
 
@@ -109,7 +109,7 @@ def test_a_slow_reader_holds_back_only_its_own_stream_and_times_out():
     simulation.run([], until=60)
     assert idle[0].samples == 100 * 200 * TOKEN_SECONDS * RATE
     simulation.now += READER_TIMEOUT_SECONDS
-    simulation.scheduler.end_idle_readers()
+    simulation.ledger.end_idle_readers()
     assert "stopped reading" in str(idle[1].job.error)
 
 
@@ -135,7 +135,7 @@ def test_a_cancelled_job_is_in_no_later_step():
     simulation, leaver, stayer = Simulation(), Caller(0, [500]), Caller(0, [500])
     simulation.run([leaver, stayer], until=0.2)
     assert len(simulation.lane.roster.segments) == 2
-    simulation.scheduler.end(leaver.job)
+    simulation.ledger.end(leaver.job)
     simulation.plans.clear()
     simulation.run([])
     assert {len(plan.rows) for plan in simulation.plans if isinstance(plan, Step)} == {1}

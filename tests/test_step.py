@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from stretto.engine import Request
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.graphs import ShapeGraphs, buckets
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.device.graphs import ShapeGraphs, buckets
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels import backend, native
 from stretto.kernels.cache import KVCache
 

@@ -5,6 +5,7 @@ import json
 import shutil
 import weakref
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -16,8 +17,8 @@ from torch.utils._pytree import tree_leaves
 from transformers import VibeVoiceAcousticTokenizerFeatureExtractor
 
 from stretto.engine import Engine, LoadError, Passage, SynthesisError
-from stretto.engine.plans import Prefill, Step
-from stretto.engine.selftest import PROBE, self_test
+from stretto.engine.device.selftest import PROBE, self_test
+from stretto.engine.scheduling.plans import Prefill, Step
 from stretto.models.registry import Loader
 from stretto.models.vibevoice_asr import decoding
 from stretto.models.vibevoice_asr.chat import parse
@@ -94,12 +95,11 @@ def test_logits_and_tokens_are_those_of_transformers(model, expected, batched):
         if not batched:
             return [await transcribe(engine, case) for case in CASES], plans
         # The encoders take turns, so the device waits until every prompt is ready.
-        plan, engine._scheduler.plan = engine._scheduler.plan, lambda **_: None
-        results = asyncio.gather(*(transcribe(engine, case) for case in CASES))
-        await asyncio.sleep(0)
-        while engine.health()["recordings"]:  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
-        engine._scheduler.plan = plan
+        with patch("stretto.engine.loop.next_plan", return_value=None):
+            results = asyncio.gather(*(transcribe(engine, case) for case in CASES))
+            await asyncio.sleep(0)
+            while engine.health()["recordings"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
         engine._loop.wake()
         return await results, plans
 

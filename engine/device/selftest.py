@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.graphs import Recorder
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.device.graphs import Recorder
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Model, Prompt

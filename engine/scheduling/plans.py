@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.engine.jobs import Lane, Segment
+from stretto.engine.scheduling.jobs import Lane, Segment
 from stretto.models.contract import Audio, Chunk, Prompt
 from stretto.models.request import Sampling
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.engine.pace import Pace
-from stretto.engine.roster import Roster
+from stretto.engine.scheduling.pace import Pace
+from stretto.engine.scheduling.roster import Roster
 from stretto.models.contract import Audio, Chunk, Prompt, Spec
 from stretto.models.request import Sampling
 
@@ -97,6 +97,11 @@ class Segment:
     @property
     def seated(self) -> bool:
         return self.slot is not None
+
+    @property
+    def ahead(self) -> bool:
+        """Whether an earlier segment of its job has yet to be spoken."""
+        return self is not self.job.segments[0]
 
     @property
     def parked(self) -> bool:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from stretto.engine.graphs import Recorder, ShapeGraphs, StepGraphs
-from stretto.engine.plans import Admission
-from stretto.engine.readback import Readback
+from stretto.engine.device.graphs import Recorder, ShapeGraphs, StepGraphs
+from stretto.engine.device.readback import Readback
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.attention import decode_attention, prefill_attention
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Draw, Model

@@ -13,21 +13,25 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.engine.board import Board, Line
-from stretto.engine.jobs import Job, Lane
+from stretto.engine.scheduling.board import Board, Line
+from stretto.engine.scheduling.jobs import Job, Lane
 
 SAFETY = 1.5  # costs are averages, and any one piece of work may take this much longer
 MARGIN_SECONDS = 0.1  # for the encoder's delay and the way to the listener
 MOST_LOAD = 0.85  # the share of the device that may be promised to listeners
 COMFORT_SECONDS = 2.0  # a stream with this much slack takes turns with background work
+PATIENCE_SECONDS = 0.25  # background work gets a turn this often, however many streams arrive
+BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
+START_CHUNKS = 3  # a new stream needs this many in quick succession, so it waits for time for all
 RANK = 1e9  # seconds between ranks of urgency, so that a rank outweighs any wait
 
 
 class Outlook:
     """Every running job at one moment. Each array has an element for each of `jobs`."""
 
-    def __init__(self, boards: Mapping[Lane, Board], now: float) -> None:
+    def __init__(self, boards: Mapping[Lane, Board], now: float, background_at: float) -> None:
         self.now, self.lanes = now, list(boards)
+        self.starved = now - background_at > PATIENCE_SECONDS  # said of background work
         self.jobs = list(chain.from_iterable(board.jobs for board in boards.values()))
         tables = [board.table for board in boards.values()]
         self.line = line = Line(*np.concatenate(tables or [Board().table], axis=1))
@@ -73,14 +77,20 @@ class Outlook:
         """Which are streams that have had no audio yet."""
         return (self.line.streamed > 0) & (self.slack == inf)
 
-    def urgency(self, *, pressed: bool, starved: bool) -> NDArray[np.float64]:
+    def urgency(self) -> NDArray[np.float64]:
         """The lowest goes first, and infinity not at all.
 
-        The ranks are: listeners, if time presses; background work, if it is starved; first chunks;
-        listeners short of comfort; and the rest, in turn.
+        The ranks are: listeners, if serving another would make one late; background work, if it is
+        starved; first chunks; listeners short of comfort; and the rest, in turn.
         """
+        at_ease = self._ranked(pressed=False)
+        first = at_ease.argmin()
+        cost = self.chunk_cost[first] * (START_CHUNKS if self.starting[first] else 1)
+        return self._ranked(pressed=True) if cost > self.spare_seconds else at_ease
+
+    def _ranked(self, *, pressed: bool) -> NDArray[np.float64]:
         line, slack = self.line, self.slack
-        ranks = np.where(line.streamed, 4 - 2 * self.starting, 1 if starved else 4)
+        ranks = np.where(line.streamed, 4 - 2 * self.starting, 1 if self.starved else 4)
         by_turn = RANK * ranks + (line.served_at - self.now)
         by_deadline = slack if pressed else slack + 3 * RANK
         scores = np.where(slack < (inf if pressed else COMFORT_SECONDS), by_deadline, by_turn)
@@ -101,8 +111,6 @@ class Outlook:
             streams[other] = np.count_nonzero(own)
             load += streams[other] * other.pace.stream_load
             load += other.pace.step.each * line.token_rate.max(where=own, initial=0)
-        if (
-            not lane.pace.vocoder.each
-        ):  # a model's first stream goes alone, and shows what one costs
+        if not lane.pace.vocoder.each:  # a model's first stream goes alone, to show what one costs
             return int(not streams.get(lane))
         return max(0, min(int((MOST_LOAD - load) / lane.pace.stream_load), lane.slots.size))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from stretto.engine.jobs import Segment
+    from stretto.engine.scheduling.jobs import Segment
 
 Integers = NDArray[np.int64]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from stretto.engine.jobs import Segment
+from stretto.engine.scheduling.jobs import Segment
 from stretto.models.contract import Audio, Chunk
 
 RETRIES = 2

@@ -9,13 +9,13 @@ from typing import NamedTuple, TypeVar
 
 import torch
 
-from stretto.engine.batch import ActiveBatch
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.device.graphs import CudaRecorder, Recorder, ShapeGraphs
+from stretto.engine.device.host import hand_over, wait_for_device
+from stretto.engine.device.selftest import PROBE, self_test
 from stretto.engine.errors import SynthesisError
-from stretto.engine.graphs import CudaRecorder, Recorder, ShapeGraphs
-from stretto.engine.host import hand_over, wait_for_device
-from stretto.engine.jobs import Lane
-from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step
-from stretto.engine.selftest import PROBE, self_test
+from stretto.engine.scheduling.jobs import Lane
+from stretto.engine.scheduling.plans import Admission, Outcome, Plan, Prefill, Step
 from stretto.kernels import backend
 from stretto.kernels.cache import CacheShape, KVCache
 from stretto.models.contract import Model, Vocoder

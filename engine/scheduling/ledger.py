@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stretto.engine import guard
-from stretto.engine.board import Board
-from stretto.engine.claims import Claims
 from stretto.engine.errors import OverloadedError, SynthesisError
-from stretto.engine.jobs import Job, Lane, Segment, Timestamp
-from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
+from stretto.engine.scheduling import guard
+from stretto.engine.scheduling.board import Board
+from stretto.engine.scheduling.claims import Claims
+from stretto.engine.scheduling.jobs import Job, Lane, Segment, Timestamp
+from stretto.engine.scheduling.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
 from stretto.kernels.noise import derive_key
 from stretto.models.contract import Audio, Prompt
 
@@ -78,10 +78,8 @@ class Ledger:
         if job.segments and (first := job.segments[0]).parked and not first.part:
             assert first.prompt.sequel is not None
             first.part = first.prompt.sequel.take(first.tokens)
-            if (
-                first.positions
-                and first.read + first.positions + len(first.tokens) >= job.lane.spec.cache.columns
-            ):
+            room = job.lane.spec.cache.columns - first.read - len(first.tokens)
+            if first.positions and first.positions >= room:
                 self.end(job, SynthesisError("A segment has outgrown its row of the cache."))
                 return
         if job.lane not in self.boards:

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stretto.engine.batch import ActiveBatch
-from stretto.engine.plans import Admission
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.scheduling.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Draw, Model, Prompt

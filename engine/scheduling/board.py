@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.engine.jobs import Job
+from stretto.engine.scheduling.jobs import Job
 
 
 class Line(NamedTuple):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from operator import attrgetter
 
-from stretto.engine.deadlines import COMFORT_SECONDS, Outlook
-from stretto.engine.jobs import Job, Lane, Segment
+from stretto.engine.scheduling.deadlines import COMFORT_SECONDS, Outlook
+from stretto.engine.scheduling.jobs import Job, Lane, Segment
 
 Jobs = dict[Job, None]  # an ordered set
 
@@ -48,29 +49,24 @@ class Claims:
         if not self._lanes[job.lane]:
             del self._lanes[job.lane]
 
-    def strongest_first(self, outlook: Outlook, *, starved: bool) -> Iterator[Segment]:
+    def strongest_first(self, outlook: Outlook) -> Iterator[Segment]:
         """Listeners, starved background work, new streams, and then the rest of the background."""
         yield from (job.segments[0] for job in self._parked if job.streamed)
         if any(lane.has_seat(background=False) for lane in self._lanes):
-            yield from self._unseated(outlook, starved)
+            yield from self._unseated(outlook)
         if self._parked:  # Part after part would otherwise use up all of the listeners' slack.
             pressing = outlook.starting | (outlook.slack < COMFORT_SECONDS)
-            if starved or not outlook.line.seated[pressing].any():
+            if outlook.starved or not outlook.line.seated[pressing].any():
                 yield from (job.segments[0] for job in self._parked if not job.streamed)
 
-    def _unseated(self, outlook: Outlook, starved: bool) -> Iterator[Segment]:
+    def _unseated(self, outlook: Outlook) -> Iterator[Segment]:
         streams = (job for job in self._due if job.streamed)
         for job in sorted(streams, key=lambda job: job.dry_at or outlook.now):
             yield job.segments[0]
 
-        background = self._background()
-        line = outlook.line
-        if (
-            starved
-            and not (line.seated > line.streamed).any()
-            and (first := next(background, None))
-        ):
-            yield first
+        background, line = self._background(), outlook.line
+        if outlook.starved and not (line.seated > line.streamed).any():
+            yield from islice(background, 1)
 
         if self.new_streams:
             places = {lane: outlook.streams_to_spare(lane) for lane in self._lanes}
@@ -81,10 +77,8 @@ class Claims:
                     places[job.lane] -= 1
                     yield job.segments[0]
 
-        if (
-            any(lane.has_seat(background=True) for lane in self._lanes)
-            and not outlook.line.token_rate[outlook.starting].any()
-        ):
+        has_seat = any(lane.has_seat(background=True) for lane in self._lanes)
+        if has_seat and not line.token_rate[outlook.starting].any():
             yield from background
             for job in self._ahead:
                 yield from (later for later in job.segments if not later.seated)
