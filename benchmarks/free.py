@@ -56,8 +56,8 @@ class Networks:
 if __name__ == "__main__":
     import logging
 
-    from stretto.server.serve import Server
     from stretto.server.settings import Settings
+    from stretto.server.transport.server import Server
 
     logging.basicConfig(level=logging.INFO)
     torch.set_num_threads(1)

@@ -11,19 +11,20 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.middleware.cors import CORSMiddleware
 
 from stretto.engine import Engine, InputError
-from stretto.server import api_v2, cosyvoice_api, playground
-from stretto.server.access import Access
-from stretto.server.admission import Admit, Door
+from stretto.server import playground
 from stretto.server.errors import handle_errors
-from stretto.server.guards import LimitBody
-from stretto.server.metrics import Metrics
-from stretto.server.observe import Observe
+from stretto.server.routes import api_v2, cosyvoice
+from stretto.server.routes.speech import speech_routes
+from stretto.server.routes.transcription import WARNING_HEADER, transcription_routes
+from stretto.server.routes.voices import voice_routes
 from stretto.server.settings import Settings
-from stretto.server.speech import speech_routes
-from stretto.server.transcriptions import WARNING_HEADER, transcription_routes
+from stretto.server.transport.access import Access
+from stretto.server.transport.admission import Admit, Door
+from stretto.server.transport.bodies import LimitBody
+from stretto.server.transport.metrics import Metrics
+from stretto.server.transport.observe import Observe
 from stretto.server.voices.fields import DEFAULT
 from stretto.server.voices.paths import ClipFolders
-from stretto.server.voices.routes import voice_routes
 from stretto.server.voices.store import VoiceStore
 
 EXPOSED_HEADERS = ("x-request-id", "x-sample-rate", "retry-after", "x-should-retry", WARNING_HEADER)
@@ -43,7 +44,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.state.door = door
 
     # From the innermost layer out.
-    handle_errors(app, {p: api.error_shape for api in (api_v2, cosyvoice_api) for p in api.PATHS})
+    handle_errors(app, {p: api.error_shape for api in (api_v2, cosyvoice) for p in api.PATHS})
     app.add_middleware(LimitBody)
     key = settings.api_key.get_secret_value() if settings.api_key else None
     app.add_middleware(Access, key=key, origins=settings.cors_origin)
@@ -65,7 +66,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.include_router(transcription_routes(engine))
     folders = ClipFolders(settings.voices, settings.clip_dir)
     app.include_router(api_v2.routes(engine, store, folders, settings.default_voice))
-    app.include_router(cosyvoice_api.routes(engine, store, settings.default_voice))
+    app.include_router(cosyvoice.routes(engine, store, settings.default_voice))
 
     @app.get("/health")
     async def health() -> JSONResponse:

@@ -15,7 +15,7 @@ from starlette.routing import Match
 
 from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
-from stretto.server.observe import route_path
+from stretto.server.transport.observe import route_path
 
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 MOST_PROBLEMS = 40

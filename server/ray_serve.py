@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stretto.engine import LoadError
 from stretto.engine.memory import DEFAULT_ROWS
 from stretto.server.app import create_app
-from stretto.server.options import log_at
+from stretto.server.commands.options import log_at
 from stretto.server.settings import Settings
 
 try:

@@ -13,9 +13,9 @@ from starlette.types import Receive, Scope, Send
 from stretto.engine import AudioStream, Engine, Request
 from stretto.server import events
 from stretto.server.encoders import Encoder
-from stretto.server.encoding import encoded, whole
+from stretto.server.encoders.streaming import encoded, whole
 from stretto.server.names import start
-from stretto.server.observe import report
+from stretto.server.transport.observe import report
 
 Body = AsyncGenerator[bytes, None]
 

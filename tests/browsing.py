@@ -12,7 +12,7 @@ from serving import ROUTE, serving
 from standins import SAMPLING, TokenModel, small_t2s
 
 from stretto.engine import Engine, InputError
-from stretto.server import serve
+from stretto.server.app import create_app
 
 PREFIX = "/behind/a/proxy"
 TOKENS, TOKEN_SAMPLES = 15, 960
@@ -84,7 +84,7 @@ class Proxy:
 @contextmanager
 def site(**options):
     """A server at `home`, whose default model is `model`, and whose second is `other`."""
-    model, other, create_app = Ramps(), Ramps(), serve.create_app
+    model, other = Ramps(), Ramps()
 
     def behind_proxy(*arguments):
         app = create_app(*arguments)
@@ -92,7 +92,7 @@ def site(**options):
         return app
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(serve, "create_app", behind_proxy)
+        patch.setattr("stretto.server.transport.server.create_app", behind_proxy)
         with serving(Engine({"ramps": model, "other": other}, guard=False), **options) as server:
             patch.undo()
             model.requests, other.requests = [], []  # without the warm-up's

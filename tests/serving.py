@@ -17,8 +17,8 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-from stretto.server import serve
 from stretto.server.settings import Settings
+from stretto.server.transport.server import Server as Uvicorn
 
 ROUTE = "/v1/audio/speech"
 READY = re.compile(r"Stretto is ready at http://.*:(\d+)\n")
@@ -76,7 +76,7 @@ def creation(text):
 def serving(engine, **options):
     """`options` are settings. Voices go in a new folder unless one is given."""
     scratch = TemporaryDirectory()
-    server = serve.Server(engine, Settings(**{"voices": scratch.name, "grace": 1} | options))
+    server = Uvicorn(engine, Settings(**{"voices": scratch.name, "grace": 1} | options))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -9,7 +9,7 @@ from sleeper import Sleeper
 from websockets.exceptions import InvalidStatus
 
 from stretto.engine import Engine
-from stretto.server.access import OPEN_PATHS
+from stretto.server.transport.access import OPEN_PATHS
 
 FRIEND, STRANGER = "http://friend.example:3000", "https://stranger.example"
 BROWSER = {"user-agent": "Mozilla/5.0 (X11) Firefox/140.0", "accept-language": "en"}

@@ -16,7 +16,8 @@ from sleeper import Sleeper
 from typer.testing import CliRunner
 
 from stretto.models.registry import Loader
-from stretto.server.cli import app, serve
+from stretto.server.cli import app
+from stretto.server.commands.serve import serve
 from stretto.server.settings import Settings, name_and_spec
 
 STRETTO = Path(sys.executable).with_name("stretto")

@@ -17,7 +17,7 @@ from standins_cosyvoice import PACK, token_for_each_word
 from stretto.engine import Engine, Request
 from stretto.models.cosyvoice.conditioning import Conditioner
 from stretto.models.cosyvoice.text import TextReader
-from stretto.server import cosyvoice_api
+from stretto.server.routes import cosyvoice
 
 CLIP = (PACK / "prompt.wav").read_bytes()
 SAID = "You are a helpful assistant.<|endofprompt|>希望你以后能够做的比我还好呦。"
@@ -169,7 +169,7 @@ def test_a_server_without_cosyvoice_says_how_to_get_it():
 def test_a_checkpoint_speaks_in_every_mode(variant, tmp_path, monkeypatch):
     # Stand-in weights stop by chance, and these routes have no field for a length.
     five_tokens = partial(Request, min_new_tokens=5, max_new_tokens=5)
-    monkeypatch.setattr(cosyvoice_api, "Request", five_tokens)
+    monkeypatch.setattr(cosyvoice, "Request", five_tokens)
     make_checkpoint(variant, tmp_path)
     with running({"mine": str(tmp_path)}) as server:
         responses = [ask(server, mode, tts_text="Hello") for mode in FIELDS]

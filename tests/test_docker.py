@@ -20,7 +20,7 @@ from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.files import BASE_PAIRS, ROBERTA
 from stretto.models.starter import piper
 from stretto.server.cli import app
-from stretto.server.process import LAST_SECONDS
+from stretto.server.commands.serve import LAST_SECONDS
 from stretto.server.settings import Settings
 
 ROOT = Path(__file__).parent.parent

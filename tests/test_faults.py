@@ -25,7 +25,6 @@ from sleeper import COMMAND, RATE, SEGMENT_BYTES, Sleeper
 from websockets.exceptions import ConnectionClosedError
 
 from stretto.engine import Engine
-from stretto.server import encoding
 from stretto.server.bench.listener import Listener
 
 VOICES = "/v1/audio/voices"
@@ -76,7 +75,7 @@ def test_a_full_temporary_folder_is_a_507(server, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", full)
-    monkeypatch.setattr(encoding, "SPOOL_BYTES", 1)
+    monkeypatch.setattr("stretto.server.encoders.streaming.SPOOL_BYTES", 1)
     assert server.speak(response_format="wav").status_code == 507
     assert server.client.post(VOICES, files={"audio_sample": bytes(2**21)}).status_code == 507
     assert server.speak().status_code == 200 and server.is_idle()

@@ -12,8 +12,8 @@ from sleeper import SEGMENT_BYTES, Sleeper
 from websockets.exceptions import ConnectionClosedError
 
 from stretto.engine import Engine
-from stretto.server import connections, guards
-from stretto.server.serve import MAX_MESSAGE_BYTES
+from stretto.server.transport import bodies, connections
+from stretto.server.transport.server import MAX_MESSAGE_BYTES
 
 JSON = {"content-type": "application/json"}
 
@@ -121,7 +121,7 @@ def test_metrics_count_what_was_done_under_few_labels():
 
 
 def test_large_bodies_share_a_budget_that_small_ones_are_outside(server, monkeypatch):
-    monkeypatch.setattr(guards, "MAX_HELD_BYTES", 2**20)
+    monkeypatch.setattr(bodies, "MAX_HELD_BYTES", 2**20)
     large = {"padding": "x" * 2**19, "response_format": "pcm"}
     with server.connect() as holder:
         holder.sendall(raw_post(b" " * (2**20 - 1), length=2**20))
@@ -153,7 +153,7 @@ def test_headers_have_a_limit_that_a_body_does_not_count_towards(server):
 def test_clients_that_never_finish_sending_or_stop_reading_are_dropped(monkeypatch):
     monkeypatch.setattr(connections, "HEAD_SECONDS", 0.3)
     monkeypatch.setattr(connections, "READER_TIMEOUT_SECONDS", 0.3)
-    monkeypatch.setattr(guards, "BODY_SECONDS", 0.3)
+    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.3)
     endless = json.dumps({"input": "a|" * 9999, "response_format": "pcm"}).encode()
     with serving(Engine(Sleeper())) as server, ExitStack() as stack:
         silent, head, second, body, deaf = (stack.enter_context(server.connect(1)) for _ in "12345")

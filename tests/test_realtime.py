@@ -24,7 +24,7 @@ from speaking import (
 from test_encoders import decode
 from websockets.sync.client import connect
 
-from stretto.server.realtime import session, text
+from stretto.server.routes.realtime import session, text
 
 DELTA, TIMESTAMP = "response.output_audio.delta", "response.output_audio.timestamp"
 APPEND = "response.input_text.append"

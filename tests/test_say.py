@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from stretto.engine import Timestamp
 from stretto.models.request import MAX_TEXT_CHARACTERS
-from stretto.server import narration, say
 from stretto.server.cli import app
+from stretto.server.commands import narration, say
 from stretto.server.settings import Settings
 
 SRT = f"""1

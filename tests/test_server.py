@@ -28,10 +28,9 @@ from speaking import (
 from standins import assert_idle
 
 from stretto.engine import Engine
-from stretto.server import encoding
-from stretto.server.encoders import ENCODERS, Encoder
-from stretto.server.guards import MAX_BODY_BYTES
+from stretto.server.encoders import ENCODERS, Encoder, streaming
 from stretto.server.schemas import Format
+from stretto.server.transport.bodies import MAX_BODY_BYTES
 
 
 @pytest.fixture(scope="module")
@@ -86,19 +85,19 @@ def test_a_wav_has_true_sizes_unless_it_is_streamed(server):
 
 def test_a_body_that_waits_on_disk_is_the_same(server, monkeypatch):
     in_memory = server.speak(TEXT, response_format="wav").content
-    monkeypatch.setattr(encoding, "SPOOL_BYTES", 10_000)
-    monkeypatch.setattr(encoding, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(streaming, "SPOOL_BYTES", 10_000)
+    monkeypatch.setattr(streaming, "BLOCK_BYTES", 3000)
     assert server.speak(TEXT, response_format="wav").content == in_memory
 
 
 def test_first_audio_waits_for_no_other_encoding_and_pcm_needs_no_thread(server, monkeypatch):
     busy, release = ThreadPoolExecutor(1), threading.Event()
     busy.submit(release.wait, 30)
-    monkeypatch.setattr(encoding, "_LATER", busy)
+    monkeypatch.setattr(streaming, "_LATER", busy)
     try:
         with server.client.stream("POST", ROUTE, json={"input": TEXT}, timeout=10) as reply:
             assert len(next(reply.iter_bytes())) > 400
-        monkeypatch.setattr(encoding, "_FIRST", busy)
+        monkeypatch.setattr(streaming, "_FIRST", busy)
         monkeypatch.setattr(asyncio, "to_thread", None)
         for kind in ("pcm", "wav"):
             body = {"input": TEXT, "response_format": kind, "voice": "alloy"}

@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 from stretto.models.errors import InputError
 from stretto.server.errors import handle_errors
-from stretto.server.voices.routes import ROUTE, voice_routes
+from stretto.server.routes.voices import ROUTE, voice_routes
 from stretto.server.voices.store import VoiceStore
 
 CLIP = wav(tone())

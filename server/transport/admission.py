@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stretto.server.errors import RETRY_SOON, error_response
-from stretto.server.observe import PROBES, new_id, route_path
+from stretto.server.transport.observe import PROBES, new_id, route_path
 
 CROWDED = "stretto.crowded"  # in the state of a connection that came past the limit
 STOPPING = "The server is shutting down."

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stretto.engine import AudioStream
 from stretto.server import events
-from stretto.server.encoding import encoded
-from stretto.server.observe import report
-from stretto.server.realtime.channel import Channel, new_id
-from stretto.server.realtime.messages import Format, Output
-from stretto.server.realtime.text import GrowingText
+from stretto.server.encoders.streaming import encoded
+from stretto.server.routes.realtime.channel import Channel, new_id
+from stretto.server.routes.realtime.messages import Format, Output
+from stretto.server.routes.realtime.text import GrowingText
+from stretto.server.transport.observe import report
 
 TIMED_OUT = {
     "type": "invalid_request_error",

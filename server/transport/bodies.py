@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stretto.server.errors import RETRY_SOON, openai_error
-from stretto.server.observe import route_path
+from stretto.server.transport.observe import route_path
 
 MAX_BODY_BYTES = 16 * 2**20
 LARGER_BODIES = {"/v1/audio/transcriptions": 26 * 2**20}  # a file of 25 MiB, and its form

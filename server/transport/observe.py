@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 if TYPE_CHECKING:
     from stretto.engine import AudioStream
-    from stretto.server.metrics import Metrics
+    from stretto.server.transport.metrics import Metrics
 
 log = logging.getLogger("stretto.requests")
 

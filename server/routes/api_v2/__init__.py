@@ -10,12 +10,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from stretto.engine import Engine, InputError, OverloadedError, Request, Voice
-from stretto.server.api_v2_fields import MEDIA, SillyTavernFields, TtsFields, clip_or_name
 from stretto.server.encoders import Wav
 from stretto.server.errors import json_response
 from stretto.server.names import VoiceNames
 from stretto.server.responses import AudioResponse
-from stretto.server.selection import Selection
+from stretto.server.routes.api_v2.fields import MEDIA, SillyTavernFields, TtsFields, clip_or_name
+from stretto.server.routes.api_v2.weights import Selection
 from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.store import VoiceStore
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.server import playground
 from stretto.server.errors import error_response
-from stretto.server.observe import PROBES, route_path
+from stretto.server.transport.observe import PROBES, route_path
 
 # Anyone may GET these. Open WebUI sends no key for its listings.
 LISTINGS = ("/v1/models", "/v1/audio/models", "/v1/audio/voices", "/speakers")

@@ -14,7 +14,7 @@ from stretto.models.request import MAX_TEXT_CHARACTERS
 from stretto.models.text.clean import has_speech, without_markup
 from stretto.models.text.segment import complete
 from stretto.server.encoders import Encoder
-from stretto.server.encoding import write_whole
+from stretto.server.encoders.streaming import write_whole
 from stretto.server.names import start
 
 LONG_TEXT = 1000  # characters, about a minute of speech

@@ -1,4 +1,4 @@
-"""The `stretto say` command. Torch is imported only once it runs, so `--help` is quick."""
+"""`stretto say`: its flags and its files."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ import typer
 from typer import Option
 
 from stretto.models.text.files import decode_text
-from stretto.server.files import replacing
-from stretto.server.options import (
+from stretto.server.commands.options import (
     Device,
     Dtype,
     Lexicon,
@@ -27,6 +26,7 @@ from stretto.server.options import (
     reporting_errors,
     settings_from,
 )
+from stretto.server.files import replacing
 
 MAX_INPUT_BYTES = 16 * 2**20
 STANDARD_INPUT = "-"
@@ -54,9 +54,9 @@ def say(
 ) -> None:
     """Speak a text into a file, with no server."""
     from stretto.engine import AudioStream, Request
+    from stretto.server.commands.narration import narrate, parts, subtitles
     from stretto.server.encoders import ENCODERS
     from stretto.server.names import VoiceNames
-    from stretto.server.narration import narrate, parts, subtitles
     from stretto.server.voices.store import VoiceStore
 
     log_at(logging.WARNING)

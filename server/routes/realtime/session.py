@@ -11,11 +11,11 @@ from fastapi import APIRouter, WebSocket
 from stretto.engine import AudioStream, Engine, InputError, Request
 from stretto.server import events
 from stretto.server.names import VoiceNames, check_model, model_named, start
-from stretto.server.realtime import messages
-from stretto.server.realtime.channel import Channel, new_id
-from stretto.server.realtime.messages import Output, ProtocolError
-from stretto.server.realtime.response import Response
-from stretto.server.realtime.text import GrowingText
+from stretto.server.routes.realtime import messages
+from stretto.server.routes.realtime.channel import Channel, new_id
+from stretto.server.routes.realtime.messages import Output, ProtocolError
+from stretto.server.routes.realtime.response import Response
+from stretto.server.routes.realtime.text import GrowingText
 from stretto.server.schemas import voice_name
 from stretto.server.voices.fields import DEFAULT
 

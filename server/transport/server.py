@@ -13,10 +13,10 @@ import uvicorn
 
 from stretto.engine import Engine
 from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
-from stretto.server.admission import Door
 from stretto.server.app import create_app
-from stretto.server.connections import KEEP_ALIVE_SECONDS, Connection, Sweeper, room_for
 from stretto.server.settings import Settings
+from stretto.server.transport.admission import Door
+from stretto.server.transport.connections import KEEP_ALIVE_SECONDS, Connection, Sweeper, room_for
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
-from stretto.server.admission import CROWDED
 from stretto.server.errors import error_response
-from stretto.server.observe import log_line, new_id
+from stretto.server.transport.admission import CROWDED
+from stretto.server.transport.observe import log_line, new_id
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""`stretto download`. Torch is imported only once it runs, so `--help` is quick."""
+"""`stretto download`."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from stretto.models.clips import FORMATS, MAX_BYTES
 from stretto.models.errors import InputError
 from stretto.models.voice import Voice
 from stretto.server.errors import error_response
-from stretto.server.transcriptions import while_connected
+from stretto.server.routes.transcription import while_connected
 from stretto.server.voices.fields import DEFAULT, MAX_TRANSCRIPT_BYTES, Entry, checked_name
 from stretto.server.voices.hearing import hear
 from stretto.server.voices.store import ConflictError, StorageError, VoiceStore

@@ -13,10 +13,10 @@ from fastapi import APIRouter, Response
 from stretto.engine import Engine, InputError, Request, Voice
 from stretto.models.clips import clip_from_data_uri
 from stretto.server.encoders import ENCODERS
-from stretto.server.listings import listing_routes
 from stretto.server.names import VoiceNames, model_named
-from stretto.server.realtime.session import realtime_routes
 from stretto.server.responses import AudioResponse, SseResponse
+from stretto.server.routes.models import listing_routes
+from stretto.server.routes.realtime.session import realtime_routes
 from stretto.server.schemas import (
     ENGINE_FIELDS,
     ERRORS,

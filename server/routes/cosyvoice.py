@@ -12,11 +12,11 @@ from fastapi.exceptions import RequestValidationError
 from stretto.engine import Engine, InputError, Request, Voice
 from stretto.models.clips import FORMATS, MAX_BYTES, decode_clip
 from stretto.models.errors import UnknownNameError
-from stretto.server import api_v2
 from stretto.server.encoders import Encoder
 from stretto.server.errors import openai_error
 from stretto.server.names import VoiceNames
 from stretto.server.responses import AudioResponse
+from stretto.server.routes import api_v2
 from stretto.server.voices.fields import checked_transcript
 from stretto.server.voices.store import VoiceStore
 

@@ -1,4 +1,4 @@
-"""`stretto serve` as a process: its socket, its log, its signals and its exit status."""
+"""`stretto serve`: its flags, its socket, its log, its signals and its exit status."""
 
 from __future__ import annotations
 
@@ -12,12 +12,26 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
-from stretto.server.options import fail, log_at, reporting_errors, settings_from
+import typer
+from typer import Option
+
+from stretto.server.commands.options import (
+    Device,
+    Dtype,
+    Lexicon,
+    NoGuard,
+    Voices,
+    fail,
+    log_at,
+    reporting_errors,
+    settings_from,
+)
 
 if TYPE_CHECKING:
-    from stretto.server.serve import Server
+    from stretto.server.transport.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +39,55 @@ M_ARENA_MAX = -8  # glibc's mallopt
 LAST_SECONDS = 5.0  # after the grace period, for a thread that will not stop
 
 
-def run(**flags: Any) -> NoReturn:
+def serve(
+    context: typer.Context,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]SPEC", help="A name, a folder or gpt.ckpt,sovits.pth; repeatable."),
+    ] = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    max_batch: Annotated[
+        int | None, Option(help="Segments decoded at once. Default: 32 on a CPU, 256 on a GPU.")
+    ] = None,
+    max_queue: Annotated[int | None, Option(help="Requests that may wait. Default: 256.")] = None,
+    max_connections: Annotated[int | None, Option(help="Open sockets. Default: 4096.")] = None,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Budget, such as 6GiB. Default: 80% of the device's."),
+    ] = None,
+    models_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Fine-tunes to load when they are asked for.")
+    ] = None,
+    voices: Voices = None,
+    clip_dir: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Another folder that ref_audio_path may name; repeatable."),
+    ] = None,
+    default_voice: Annotated[
+        str | None, Option(metavar="NAME", help="The stored voice for requests that name none.")
+    ] = None,
+    lexicon: Lexicon = None,
+    api_key: Annotated[str | None, Option(metavar="KEY", help="Require this bearer key.")] = None,
+    cors_origin: Annotated[
+        list[str] | None,
+        Option(metavar="ORIGIN", help="Let this site's pages call the server; repeatable."),
+    ] = None,
+    grace: Annotated[
+        float | None, Option(metavar="SECONDS", help="For live streams at shutdown. Default: 25.")
+    ] = None,
+    no_guard: NoGuard = None,
+) -> None:
+    """Serve speech over HTTP. Each option is also a variable: --max-batch is STRETTO_MAX_BATCH."""
     with _signals() as stopper:  # first, as even the imports take seconds
         _share_one_heap()
-        from stretto.server.access import is_loopback
-        from stretto.server.serve import Server
+        from stretto.server.transport.access import is_loopback
+        from stretto.server.transport.server import Server
 
         log_at(logging.INFO)
-        settings = settings_from(**flags)
+        settings = settings_from(**context.params)
         with _bind(settings.host, settings.port) as listener:  # so that a taken port fails at once
             if not settings.api_key and not is_loopback(listener.getsockname()[0]):
                 log.warning(

@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from stretto.engine import Engine, InputError
 from stretto.models.clips import FORMATS, RECORDING
 from stretto.server.errors import json_response
-from stretto.server.observe import NO_ANSWER
+from stretto.server.routes.transcript_formats import AS_JSON, AS_TEXT
 from stretto.server.schemas import ERRORS
-from stretto.server.transcripts import AS_JSON, AS_TEXT
+from stretto.server.transport.observe import NO_ANSWER
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

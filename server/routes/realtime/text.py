@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 from stretto.models.request import MAX_TEXT_CHARACTERS
 from stretto.models.text.segment import complete
-from stretto.server.realtime.messages import ProtocolError
+from stretto.server.routes.realtime.messages import ProtocolError
 
 IDLE_SECONDS = 60.0
 WINDOW = 4000  # characters searched for a cut at a time

@@ -1,0 +1,1 @@
+"""One module for each interface that clients speak. Each has a `routes` function."""

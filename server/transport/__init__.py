@@ -1,0 +1,1 @@
+"""What stands between a socket and the routes: limits, access, the log and shutdown."""
