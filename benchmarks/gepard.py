@@ -17,8 +17,8 @@ from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
 from stretto.engine import Engine, Request
 from stretto.engine.device.host import prepare_device_thread
+from stretto.models.checkpoints.weights import rename, under
 from stretto.models.contract import Chunk, Graphs
-from stretto.models.weights import rename, under
 
 TEXT = "If you keep walking down this street you will see the shop."
 CALLERS, ROUNDS = 8, 5

@@ -4,7 +4,7 @@ from stretto.engine.engine import Engine
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.scheduling.jobs import Timestamp
 from stretto.engine.stream import AudioStream, Speech
-from stretto.models.clips import decode_clip
+from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, LoadError
 from stretto.models.recognition import Passage, Transcript
 from stretto.models.request import Request

@@ -15,7 +15,7 @@ from stretto.engine.errors import OverloadedError
 from stretto.engine.memory import MIB, Budget
 from stretto.engine.scheduling.jobs import Allowance, Lane, Pool
 from stretto.kernels.cache import CacheShape
-from stretto.models.clips import RECORDING
+from stretto.models.audio.clips import RECORDING
 from stretto.models.contract import Model, Spec
 from stretto.models.errors import InputError, LoadError, UnknownNameError
 from stretto.models.recognition import Recogniser

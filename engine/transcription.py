@@ -19,12 +19,12 @@ from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.scheduling.jobs import Job, Lane
 from stretto.engine.scheduling.ledger import Ledger
 from stretto.engine.stream import AudioStream
-from stretto.models.clips import SILENCE, decode_recording
+from stretto.models.audio.clips import SILENCE, decode_recording
+from stretto.models.audio.signal import resample_soxr
 from stretto.models.contract import Prompt
 from stretto.models.errors import InputError
 from stretto.models.recognition import Checkpoint, Hints, Recogniser, Transcript
 from stretto.models.sharing import yielding
-from stretto.models.signal import resample_soxr
 from stretto.models.voice import Clip
 
 log = logging.getLogger(__name__)

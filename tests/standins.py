@@ -13,6 +13,7 @@ from reference.gpt_sovits.make_checkpoint import config, save_torch, weights
 from stretto.engine import Engine, Request
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.sampling import sample
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.conditioning import Conditioner
@@ -26,7 +27,6 @@ from stretto.models.starter import piper, tokens
 from stretto.models.starter.model import Starter
 from stretto.models.starter.refiner import Refiner
 from stretto.models.text.frontend import FrontEnd
-from stretto.models.weights import weight_bytes
 
 REFERENCE = Path(__file__).parent / "reference" / "gpt_sovits"
 SAMPLING = Sampling(1.0, 15, 1.0, 1.35, 0.5, min_new_tokens=11, max_new_tokens=1500)

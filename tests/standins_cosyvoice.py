@@ -8,8 +8,8 @@ import torch
 from reference.fill import fill_tensor
 
 from stretto.models.cosyvoice.conditioning import Conditioner
-from stretto.models.cosyvoice.flow import Flow, FlowVoice
-from stretto.models.cosyvoice.hift import Hift
+from stretto.models.cosyvoice.flow.streams import Flow, FlowVoice
+from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LanguageModel
 from stretto.models.cosyvoice.loading import qwen_config
 from stretto.models.cosyvoice.model import CosyVoice

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from clip_files import KINDS, Pipe, encoded, riff, tone, wav
 
-from stretto.models import clips
-from stretto.models.clips import MAX_BYTES, clip_from_data_uri, decode_clip
+from stretto.models.audio import clips
+from stretto.models.audio.clips import MAX_BYTES, clip_from_data_uri, decode_clip
 from stretto.models.errors import InputError
 
 
@@ -150,7 +150,7 @@ def test_a_small_file_of_long_audio_is_refused_at_the_limit(monkeypatch):
 # In a process of its own, with 128 MiB to spare. Processor time does not depend on the load.
 MEASURED = """
 import av, resource, sys, time
-from stretto.models.clips import InputError, decode_clip
+from stretto.models.audio.clips import InputError, decode_clip
 data, started = sys.stdin.buffer.read(), time.process_time()
 pages = int(open("/proc/self/statm").read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 128 * 2**20,) * 2)
@@ -277,5 +277,5 @@ def test_bad_base64(payload):
 
 
 def test_importing_does_not_load_the_decoder():
-    script = "import sys, stretto.models.clips; assert not {'av', 'torch'} & set(sys.modules)"
+    script = "import sys, stretto.models.audio.clips; assert not {'av', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-P", "-c", script], check=True)

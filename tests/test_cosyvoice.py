@@ -18,12 +18,12 @@ from stretto.engine import InputError, Request, Voice, decode_clip
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
+from stretto.models.audio.signal import kaldi_fbank, resample_sinc
 from stretto.models.cosyvoice import llm, loading, voices
 from stretto.models.cosyvoice.settings import read_yaml
 from stretto.models.cosyvoice.tokenizer import END_OF_PROMPT, FIRST_TAG, tags
 from stretto.models.errors import LoadError
 from stretto.models.registry import Loader
-from stretto.models.signal import kaldi_fbank, resample_sinc
 from stretto.models.voice import Clip
 
 TINY = ["v2-tiny", "v3-tiny"]

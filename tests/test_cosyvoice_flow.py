@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from stretto.engine.device.graphs import ShapeGraphs
 from stretto.models.contract import Graphs
-from stretto.models.cosyvoice import flow as flow_module
-from stretto.models.cosyvoice.flow import MOST_TOKENS, Flow, FlowVoice
+from stretto.models.cosyvoice.flow import streams as flow_module
+from stretto.models.cosyvoice.flow.streams import MOST_TOKENS, Flow, FlowVoice
 from stretto.models.errors import InputError, LoadError
 
 PACK = Path(__file__).parent / "reference" / "cosyvoice"

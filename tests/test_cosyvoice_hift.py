@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_map_only
 from stretto.engine.device.graphs import ShapeGraphs
 from stretto.kernels import native
 from stretto.models.contract import Graphs
-from stretto.models.cosyvoice import hift_streams
-from stretto.models.cosyvoice.hift import Carries, Hift, Noise
-from stretto.models.cosyvoice.hift_streams import HiftPiece, HiftStreams
+from stretto.models.cosyvoice.hift import streams as hift_streams
+from stretto.models.cosyvoice.hift.network import Carries, Hift, Noise
+from stretto.models.cosyvoice.hift.streams import HiftPiece, HiftStreams
 from stretto.models.errors import LoadError
 from stretto.models.layers.snake import snake
 from stretto.models.layers.streaming import Carry, Signal

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from typer.testing import CliRunner
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.files import BASE_PAIRS, ROBERTA
 from stretto.models.starter import piper

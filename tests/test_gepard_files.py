@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from stretto.engine import Request
 from stretto.engine.diagnosis import REQUESTS, diagnose
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.gepard import loading, nemo
 from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_config

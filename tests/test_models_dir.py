@@ -17,7 +17,7 @@ from test_gpt_sovits import VOICES
 from typer.testing import CliRunner
 
 from stretto.engine import Engine, LoadError, Request
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.registry import Loader, discover
 from stretto.server.cli import app
 from stretto.server.settings import name_and_spec

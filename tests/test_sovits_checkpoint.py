@@ -11,13 +11,13 @@ import torch
 from reference.gpt_sovits import make_checkpoint as stand_ins
 from safetensors.torch import save_file
 
+from stretto.models.checkpoints.pickles import read_torch, version_header
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
 from stretto.models.gpt_sovits.timbre import Timbre
-from stretto.models.pickles import read_torch, version_header
 
 CPU = torch.device("cpu")
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 106035259\n"

@@ -13,6 +13,7 @@ import pytest
 import torch
 from reference.gpt_sovits import make_checkpoint as stand_ins
 
+from stretto.models.audio.signal import kaldi_fbank, resample_sinc, resample_soxr, spectrogram
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits import speaker as speaker_module
 from stretto.models.gpt_sovits.checkpoint import read_sovits
@@ -20,7 +21,6 @@ from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
 from stretto.models.gpt_sovits.timbre import Timbre
-from stretto.models.signal import kaldi_fbank, resample_sinc, resample_soxr, spectrogram
 from stretto.models.voice import Clip
 
 RECORDED = Path(__file__).parent / "reference" / "gpt_sovits" / "recorded"

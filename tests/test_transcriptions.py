@@ -15,7 +15,7 @@ from standins_vibevoice import audio_file, noise
 from stretto.engine import Engine, InputError, Passage, Transcript
 from stretto.engine.diagnosis import diagnose
 from stretto.engine.mishearing import disagree, word_error_rate
-from stretto.models import clips
+from stretto.models.audio import clips
 from stretto.models.recognition import Hints, Recogniser
 from stretto.models.registry import Loader
 from stretto.models.voice import DEFAULT_CLIP, DEFAULT_TRANSCRIPT, Clip, default_voice

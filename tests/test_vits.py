@@ -11,12 +11,12 @@ from reference.fill import fill
 from standins import REFERENCE
 from torch.nn import functional as F
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
+from stretto.models.checkpoints.weights import fold_weight_norm
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.layers.vits import Vits, VitsConfig
 from stretto.models.layers.vits_streams import Piece, VitsStreams
 from stretto.models.starter import piper
-from stretto.models.weights import fold_weight_norm
 
 SOVITS = VitsConfig(
     128, (10, 8, 2, 2, 2), (16, 16, 8, 2, 2), (3, 7, 11), ((1, 3, 5),) * 3, True, 512

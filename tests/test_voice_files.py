@@ -8,7 +8,7 @@ import av
 import pytest
 from clip_files import encoded, tone, wav
 
-from stretto.models.clips import decode_clip
+from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, UnknownNameError
 from stretto.server.voices import cache
 from stretto.server.voices.paths import ClipFolders

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from clip_files import encoded, tone, wav
 
-from stretto.models.clips import decode_clip
+from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, UnknownNameError
 from stretto.server.voices.store import ConflictError, StorageError, VoiceStore
 

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from students import DecoderStudent, refiner_losses
 from teacher import Teacher
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.starter import piper
 from stretto.models.starter.refiner import Refiner
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stretto.models.cosyvoice.flow import FlowVoice
+from stretto.models.cosyvoice.flow.streams import FlowVoice
 from stretto.models.cosyvoice.text import TextReader
 from stretto.models.cosyvoice.tokenizer import END_OF_PROMPT
 from stretto.models.errors import InputError

@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from stretto.kernels.native import PANEL
 from stretto.kernels.sampling import sample
+from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.contract import Attend, Draw, Prompt
 from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Qwen, QwenConfig
-from stretto.models.weights import load_weights, rename, under
 
 SPEECH_TOKENS = 6561  # every id from here up stops the row
 WINDOW = 10  # a token among this many of the latest is drawn again

@@ -10,10 +10,12 @@ from typing import Any
 
 from torch import Tensor
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
+from stretto.models.checkpoints.folder import read_json, size_in
+from stretto.models.checkpoints.pickles import check_tensors, read_torch
 from stretto.models.cosyvoice.conditioning import Conditioner
-from stretto.models.cosyvoice.flow import Flow
-from stretto.models.cosyvoice.hift import Hift
+from stretto.models.cosyvoice.flow.streams import Flow
+from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import LanguageModel
 from stretto.models.cosyvoice.model import CosyVoice
 from stretto.models.cosyvoice.settings import read_yaml
@@ -21,9 +23,7 @@ from stretto.models.cosyvoice.text import TextReader
 from stretto.models.cosyvoice.tokenizer import FIRST_TAG, load_tokenizer, tags
 from stretto.models.cosyvoice.voices import SAMPLE_RATE, ClipEncoder, OnnxModel
 from stretto.models.errors import LoadError, blaming
-from stretto.models.folder import read_json, size_in
 from stretto.models.layers.qwen import QwenConfig
-from stretto.models.pickles import check_tensors, read_torch
 from stretto.models.sharing import shared
 from stretto.models.source import Source
 

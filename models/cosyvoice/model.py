@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stretto.kernels.linear import pack_linears
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Graphs, Model, Reader, Span, Spec
 from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
-from stretto.models.cosyvoice.flow import CHUNK_TOKENS, LOOKAHEAD, Flow
-from stretto.models.cosyvoice.hift import Hift
+from stretto.models.cosyvoice.flow.streams import CHUNK_TOKENS, LOOKAHEAD, Flow
+from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
 from stretto.models.cosyvoice.text import LANGUAGES, Sentence
@@ -19,7 +20,6 @@ from stretto.models.errors import InputError
 from stretto.models.request import Request, Sampling
 from stretto.models.text.clean import has_speech
 from stretto.models.voice import Voice
-from stretto.models.weights import weight_bytes
 
 DEFAULTS = Sampling(
     temperature=1.0,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stretto.models.errors import LoadError
-from stretto.models.text.files import decode_text
+from stretto.models.text.charsets import decode_text
 
 MOST_BYTES = 2**18
 _NAME = re.compile(r"<(\w+)>")

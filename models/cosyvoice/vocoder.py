@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from stretto.models.contract import Audio, Chunk, Graphs, Prompt
-from stretto.models.cosyvoice.flow import Flow, FlowState, FlowVoice
-from stretto.models.cosyvoice.hift import Hift
-from stretto.models.cosyvoice.hift_streams import NO_AUDIO, HiftPiece, HiftStreams
+from stretto.models.cosyvoice.flow.streams import Flow, FlowState, FlowVoice
+from stretto.models.cosyvoice.hift.network import Hift
+from stretto.models.cosyvoice.hift.streams import NO_AUDIO, HiftPiece, HiftStreams
 from stretto.models.cosyvoice.llm import LmPrompt
 
 SILENT_TOKENS = {2: (), 3: (1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323)}  # by version

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from stretto.models.cosyvoice.flow import FlowVoice
+from stretto.models.audio.signal import kaldi_fbank, resample_sinc, spectrogram
+from stretto.models.cosyvoice.flow.streams import FlowVoice
 from stretto.models.errors import LoadError
-from stretto.models.signal import kaldi_fbank, resample_sinc, spectrogram
 from stretto.models.voice import Clip
 
 SAMPLE_RATE, LISTENING_RATE = 24_000, 16_000  # of the mel, and of the two ONNX models

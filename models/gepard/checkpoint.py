@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from stretto.models.checkpoints.folder import size_in
+from stretto.models.checkpoints.pickles import check_tensors
+from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, fold_weight_norm, rename, under
 from stretto.models.errors import LoadError
-from stretto.models.folder import size_in
 from stretto.models.gepard.cloning import CodecEncoder, Compressor, CompressorConfig
 from stretto.models.gepard.codec import CodecConfig, CodecDecoder
 from stretto.models.gepard.script import Template
 from stretto.models.gepard.talker import Frames
 from stretto.models.layers.qwen import Qwen, QwenConfig
-from stretto.models.pickles import check_tensors
-from stretto.models.weights import WEIGHT_NORM_NAMES, fold_weight_norm, rename, under
 
 Config = dict[str, Any]
 

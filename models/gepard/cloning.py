@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.clips import MAX_SECONDS, MIN_SECONDS
+from stretto.models.audio.clips import MAX_SECONDS, MIN_SECONDS
+from stretto.models.audio.signal import resample_soxr
+from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.errors import InputError
 from stretto.models.gepard.codec import DILATIONS, KERNELS, SLOPE, CodecConfig, dequantize, quantize
 from stretto.models.layers.positions import sinusoids
 from stretto.models.sharing import Recent
-from stretto.models.signal import resample_soxr
 from stretto.models.voice import Clip
-from stretto.models.weights import load_weights, rename, under
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.kernels.native import PANEL
+from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.layers.snake import snake
 from stretto.models.layers.streaming import Carry, Conv, Signal, Window, lay_out_tails
-from stretto.models.weights import load_weights, rename, under
 
 KERNELS, DILATIONS = (3, 7, 11), (1, 3, 5)
 SLOPE = 0.01

@@ -5,15 +5,15 @@ from __future__ import annotations
 from importlib.util import find_spec
 from pathlib import Path
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
+from stretto.models.checkpoints.folder import read_json
+from stretto.models.checkpoints.weights import read_safetensors
 from stretto.models.errors import LoadError, blaming
-from stretto.models.folder import read_json
 from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_config
 from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.nemo import read_nemo
 from stretto.models.gepard.script import Script, Tokenize
 from stretto.models.source import Source
-from stretto.models.weights import read_safetensors
 
 REPOSITORY = "nineninesix/gepard-1.0"
 FILES = CONFIG, TOKENIZER, WEIGHTS = "gepard_config.json", "tokenizer.json", "model.safetensors"

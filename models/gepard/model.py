@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from stretto.kernels.linear import pack_linears
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.gepard.checkpoint import CodecParts, TalkerParts
 from stretto.models.gepard.cloning import Cloner, check_clip
@@ -21,7 +22,6 @@ from stretto.models.layers.streaming import tile_convolutions
 from stretto.models.request import Request, Sampling
 from stretto.models.text.segment import size
 from stretto.models.voice import Voice
-from stretto.models.weights import weight_bytes
 
 DEFAULTS = Sampling(
     temperature=0.3,

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from stretto.kernels.sampling import sample
+from stretto.models.checkpoints.weights import load_weights, under
 from stretto.models.contract import Attend, Draw, Prompt
 from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Qwen
-from stretto.models.weights import load_weights, under
 
 PENALTY_FRAMES = 32  # how long a code counts as seen
 NEVER = -(2**30)

@@ -12,11 +12,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from stretto.models.checkpoints.pickles import check_tensors, read_torch, version_header
+from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, Network, load_weights, rename
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
-from stretto.models.pickles import check_tensors, read_torch, version_header
-from stretto.models.weights import WEIGHT_NORM_NAMES, Network, load_weights, rename
 
 Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.source import Source
 

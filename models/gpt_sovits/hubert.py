@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.audio.signal import resample_soxr
+from stretto.models.checkpoints.folder import read_json, read_weights, size_in
+from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, rename, weight_bytes
 from stretto.models.errors import LoadError, blaming
-from stretto.models.folder import read_json, read_weights, size_in
 from stretto.models.gpt_sovits.checkpoint import load_published
-from stretto.models.signal import resample_soxr
 from stretto.models.voice import Clip
-from stretto.models.weights import WEIGHT_NORM_NAMES, rename, weight_bytes
 
 SAMPLE_RATE = 16_000
 WIDTH = 768

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits import files
 from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 from stretto.kernels.linear import pack_linears
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference, joined
@@ -20,7 +21,6 @@ from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
 from stretto.models.voice import Voice, default_voice
-from stretto.models.weights import weight_bytes
 
 DEFAULTS = Sampling(
     temperature=1.0,

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.errors import LoadError
 from stretto.models.layers.streaming import Conv
-from stretto.models.weights import load_weights, rename, under
 
 FRAMES_PER_TOKEN = 2
 RELATIVE_REACH = 4  # offsets beyond this have no learned key or value

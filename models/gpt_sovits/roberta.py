@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.checkpoints.folder import read_json, read_weights, size_in
+from stretto.models.checkpoints.weights import rename, weight_bytes
 from stretto.models.errors import LoadError, blaming
-from stretto.models.folder import read_json, read_weights, size_in
 from stretto.models.gpt_sovits.checkpoint import load_published
-from stretto.models.weights import rename, weight_bytes
 
 WIDTH, POSITIONS, EPSILON = 1024, 512, 1e-12
 UNUSED_LAYERS = 2  # the features are the third-last hidden state

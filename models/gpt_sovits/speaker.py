@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.audio.signal import kaldi_fbank, resample_sinc
+from stretto.models.checkpoints.pickles import check_tensors, read_torch
+from stretto.models.checkpoints.weights import load_weights, weight_bytes
 from stretto.models.errors import blaming
-from stretto.models.pickles import check_tensors, read_torch
-from stretto.models.signal import kaldi_fbank, resample_sinc
-from stretto.models.weights import load_weights, weight_bytes
 
 SAMPLE_RATE = 16_000
 SPEAKER_WIDTH = 20_480  # 2048 channels by 10 bands

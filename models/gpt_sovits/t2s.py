@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.norm import add_layer_norm
 from stretto.kernels.sampling import sample
+from stretto.models.checkpoints.weights import load_weights, rename
 from stretto.models.contract import Attend, Draw, Prompt
 from stretto.models.layers.positions import sinusoids
-from stretto.models.weights import load_weights, rename
 
 # Parts of a published tensor's name, and ours.
 PUBLISHED_NAMES = {

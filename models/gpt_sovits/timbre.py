@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.audio.signal import resample_sinc, spectrogram
+from stretto.models.checkpoints.weights import under
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits import hubert
 from stretto.models.gpt_sovits.checkpoint import (
@@ -19,9 +21,7 @@ from stretto.models.gpt_sovits.checkpoint import (
     load_published,
 )
 from stretto.models.gpt_sovits.speaker import SPEAKER_WIDTH, SpeakerModel
-from stretto.models.signal import resample_sinc, spectrogram
 from stretto.models.voice import Clip
-from stretto.models.weights import under
 
 CODES = 1024
 STYLE_WIDTH, STYLE_HEADS = 128, 2

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.norm import add_rms_norm
+from stretto.models.checkpoints.weights import load_weights, rename
 from stretto.models.contract import Attend
 from stretto.models.errors import LoadError
-from stretto.models.weights import load_weights, rename
 
 # Published layers that are one matrix here, in this order.
 FUSED = {"qkv": ("q_proj", "k_proj", "v_proj"), "gate_up": ("gate_proj", "up_proj")}

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.models.checkpoints.weights import fold_weight_norm, load_weights, rename, under
 from stretto.models.layers.streaming import Carry, Conv, Signal, Upsample, Window, lay_out_tails
-from stretto.models.weights import fold_weight_norm, load_weights, rename, under
 
 COUPLINGS = 4
 WAVENET_LAYERS = 4

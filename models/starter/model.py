@@ -10,7 +10,14 @@ from pathlib import Path
 import torch
 
 from stretto.kernels.linear import pack_linears
-from stretto.models import hub
+from stretto.models.checkpoints import hub
+from stretto.models.checkpoints.weights import (
+    load_weights,
+    read_safetensors,
+    rename,
+    under,
+    weight_bytes,
+)
 from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder, T2SPrompt
@@ -23,7 +30,6 @@ from stretto.models.starter.refiner import Refiner
 from stretto.models.starter.vocoder import StarterVocoder
 from stretto.models.text.frontend import FrontEnd
 from stretto.models.text.lexicon import Lexicon
-from stretto.models.weights import load_weights, read_safetensors, rename, under, weight_bytes
 
 WEIGHTS = Path(__file__).parent / "data" / "starter.safetensors"
 DEFAULTS = Sampling(

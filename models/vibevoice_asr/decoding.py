@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Attend, Cadence, Draw, Prompt, Span, Spec
 from stretto.models.layers.qwen import Qwen
 from stretto.models.recognition import Decoding, Transcript
 from stretto.models.request import Request, Sampling
 from stretto.models.vibevoice_asr.chat import Chat, parse
-from stretto.models.weights import weight_bytes
 
 COLUMNS, MOST_TOKENS = 65_536, 32_768  # an hour's prompt has 27,000 positions
 PART_POSITIONS = {"cpu": 64, "cuda": 512}  # short enough to fit between a stream's chunks

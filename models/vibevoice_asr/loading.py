@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 
-from stretto.models import hub, transformers_folder
+from stretto.models.checkpoints import hub, pretrained
 from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Block, Qwen, QwenConfig
 from stretto.models.source import Source
@@ -19,19 +19,19 @@ REPOSITORY = "microsoft/VibeVoice-ASR-HF"
 
 
 def load(source: Source) -> VibeVoiceAsr:
-    folder = transformers_folder.locate(
-        source, REPOSITORY, "tokenizer.json", transformers_folder.INDEX
+    folder = pretrained.locate(
+        source, REPOSITORY, "tokenizer.json", pretrained.INDEX
     )
     # It was trained in bfloat16, whose range float16 lacks.
     device, dtype = source.device, torch.bfloat16 if source.dtype.itemsize == 2 else source.dtype
-    with transformers_folder.reading(folder) as transformers:
+    with pretrained.reading(folder) as transformers:
         from tokenizers import Tokenizer
 
         if not (path := folder / "tokenizer.json").is_file():
             raise LoadError("It lacks tokenizer.json.")
         chat = Chat(Tokenizer.from_file(str(path)))
         kind = transformers.VibeVoiceAsrForConditionalGeneration
-        whole = transformers_folder.network(kind, folder, dtype)
+        whole = pretrained.network(kind, folder, dtype)
         parts = whole.model
         qwen = _qwen(parts.language_model, device, dtype)
     ends = parts.language_model.embed_tokens, whole.lm_head, parts.multi_modal_projector

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Audio, Prompt
 from stretto.models.recognition import Checkpoint, Hints, Recogniser
 from stretto.models.vibevoice_asr.decoding import Writer
 from stretto.models.voice import Clip
-from stretto.models.weights import weight_bytes
 
 LEVEL, EPS = 10 ** (-25 / 20), 1e-6  # the loudness that it was trained on
 

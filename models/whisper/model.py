@@ -8,17 +8,17 @@ from typing import Any
 
 from torch import Tensor
 
-from stretto.models import transformers_folder
+from stretto.models.checkpoints import pretrained
+from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Audio
 from stretto.models.errors import InputError, LoadError
 from stretto.models.recognition import Checkpoint, Hints, Passage, Recogniser, Transcript
 from stretto.models.source import Source
 from stretto.models.voice import Clip
-from stretto.models.weights import weight_bytes
 from stretto.models.whisper.window import Reading, WindowReader
 
 FILES = (
-    transformers_folder.WEIGHTS,
+    pretrained.WEIGHTS,
     "generation_config.json",
     "preprocessor_config.json",
     "tokenizer.json",
@@ -113,12 +113,12 @@ class Whisper(Recogniser):
 
 
 def load(source: Source) -> Whisper:
-    folder = transformers_folder.locate(source, source.name or "", *FILES)
-    with transformers_folder.reading(folder) as transformers:
+    folder = pretrained.locate(source, source.name or "", *FILES)
+    with pretrained.reading(folder) as transformers:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         kind = transformers.WhisperForConditionalGeneration
-        network = transformers_folder.network(kind, folder, source.dtype).to(source.device)
+        network = pretrained.network(kind, folder, source.dtype).to(source.device)
         tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
         if len(tokenizer) < network.config.eos_token_id:
             raise LoadError("It lacks tokenizer.json.")

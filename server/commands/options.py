@@ -43,7 +43,8 @@ def settings_from(**flags: Any) -> Settings:
 def log_at(level: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%X")
     logging.getLogger("stretto").setLevel(level)
-    logging.getLogger("stretto.models.hub").setLevel(logging.INFO)  # a download is worth a line
+    # A download is worth a line.
+    logging.getLogger("stretto.models.checkpoints.hub").setLevel(logging.INFO)
 
 
 @contextmanager

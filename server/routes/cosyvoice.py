@@ -10,7 +10,7 @@ from fastapi import APIRouter, File, Form, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 
 from stretto.engine import Engine, InputError, Request, Voice
-from stretto.models.clips import FORMATS, MAX_BYTES, decode_clip
+from stretto.models.audio.clips import FORMATS, MAX_BYTES, decode_clip
 from stretto.models.errors import UnknownNameError
 from stretto.server.encoders import Encoder
 from stretto.server.errors import openai_error

@@ -11,7 +11,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from stretto.engine import Engine, InputError, Request, Voice
-from stretto.models.clips import clip_from_data_uri
+from stretto.models.audio.clips import clip_from_data_uri
 from stretto.server.encoders import ENCODERS
 from stretto.server.names import VoiceNames, model_named
 from stretto.server.responses import AudioResponse, SseResponse

@@ -11,7 +11,7 @@ from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 from starlette.exceptions import HTTPException
 
 from stretto.engine import Engine, InputError
-from stretto.models.clips import FORMATS, RECORDING
+from stretto.models.audio.clips import FORMATS, RECORDING
 from stretto.server.errors import json_response
 from stretto.server.routes.transcript_formats import AS_JSON, AS_TEXT
 from stretto.server.schemas import ERRORS

@@ -11,7 +11,7 @@ from fastapi import APIRouter, File, Form, Request, UploadFile
 from starlette.responses import JSONResponse, Response
 
 from stretto.engine import Engine
-from stretto.models.clips import FORMATS, MAX_BYTES
+from stretto.models.audio.clips import FORMATS, MAX_BYTES
 from stretto.models.errors import InputError
 from stretto.models.voice import Voice
 from stretto.server.errors import error_response

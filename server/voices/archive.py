@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import IO
 
-from stretto.models.clips import MAX_BYTES, decode_clip
+from stretto.models.audio.clips import MAX_BYTES, decode_clip
 from stretto.models.voice import Voice
 from stretto.server.voices.fields import name_problem, voice_id
 

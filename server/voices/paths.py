@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stretto.models.clips import MAX_BYTES, decode_clip
+from stretto.models.audio.clips import MAX_BYTES, decode_clip
 from stretto.models.errors import InputError
 from stretto.models.voice import Clip
 from stretto.server.voices.cache import CLIP_BYTES, FOLDER_SECONDS, FileCache

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from stretto.models.clips import decode_clip
+from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, UnknownNameError
 from stretto.models.voice import Voice
 from stretto.server.files import replacing

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from stretto.kernels.paged import new_page
+from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.contract import Graphs
-from stretto.models.cosyvoice.flow_batch import Rows, Run, lay_out
-from stretto.models.cosyvoice.flow_cache import Solved
-from stretto.models.cosyvoice.flow_dit import DiT
-from stretto.models.cosyvoice.flow_encoders import PlainEncoder, TransformerEncoder
-from stretto.models.cosyvoice.flow_layers import (
+from stretto.models.cosyvoice.flow.batch import Rows, Run, lay_out
+from stretto.models.cosyvoice.flow.cache import Solved
+from stretto.models.cosyvoice.flow.dit import DiT
+from stretto.models.cosyvoice.flow.encoders import PlainEncoder, TransformerEncoder
+from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
     MOST_FRAMES,
     TOKEN_FRAMES,
@@ -23,8 +24,7 @@ from stretto.models.cosyvoice.flow_layers import (
     page_size,
     tail_size,
 )
-from stretto.models.cosyvoice.flow_unet import UNet
-from stretto.models.weights import load_weights, rename, under
+from stretto.models.cosyvoice.flow.unet import UNet
 
 STEPS = 10
 BRANCHES = 2  # of guidance: with the tokens and the voice, and without

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.hift_windows import Past, WindowedConv, Zeros, scaled, silence
+from stretto.models.cosyvoice.hift.windows import Past, WindowedConv, Zeros, scaled, silence
 from stretto.models.layers.streaming import Carry, Conv, Signal
 
 MEL_BANDS = 80

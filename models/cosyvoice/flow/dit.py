@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.flow_layers import (
+from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.cosyvoice.flow.layers import (
     MOST_FRAMES,
     Attention,
     Past,
@@ -17,7 +18,6 @@ from stretto.models.cosyvoice.flow_layers import (
     converted,
     time_features,
 )
-from stretto.models.weights import load_weights, rename
 
 TIME_FEATURES = 256
 TAPS, GROUPS = 31, 16

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.flow_layers import (
+from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
     CHUNK_TOKENS,
     MOST_FRAMES,
@@ -24,7 +25,6 @@ from stretto.models.cosyvoice.flow_layers import (
     converted,
 )
 from stretto.models.layers.streaming import Conv
-from stretto.models.weights import load_weights, rename
 
 LOOKBACK, LOOKAHEAD = 2, 3
 NO_TOKEN = -1

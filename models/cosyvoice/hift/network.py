@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from stretto.kernels.noise import normal
-from stretto.models.cosyvoice.hift_decoder import Decoder, DecoderConfig, Up
-from stretto.models.cosyvoice.hift_source import (
+from stretto.models.checkpoints.weights import fold_weight_norm, load_weights, rename
+from stretto.models.cosyvoice.hift.decoder import Decoder, DecoderConfig, Up
+from stretto.models.cosyvoice.hift.source import (
     DECODER_AHEAD,
     FFT,
     FFT_HOP,
@@ -25,10 +26,9 @@ from stretto.models.cosyvoice.hift_source import (
     SourceConfig,
     fourier_bases,
 )
-from stretto.models.cosyvoice.hift_windows import scaled
+from stretto.models.cosyvoice.hift.windows import scaled
 from stretto.models.errors import LoadError
 from stretto.models.layers.streaming import Carry, Signal, lay_out_tails, tile_convolutions
-from stretto.models.weights import fold_weight_norm, load_weights, rename
 
 _WEIGHT_NORM = {
     "parametrizations.weight.original0": "weight_g",

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.flow_cache import FlowVoice, Solved
-from stretto.models.cosyvoice.flow_encoders import LOOKAHEAD, LOOKBACK, NO_TOKEN
-from stretto.models.cosyvoice.flow_layers import CHUNK_FRAMES, CHUNK_TOKENS, MOST_CHUNKS
+from stretto.models.cosyvoice.flow.cache import FlowVoice, Solved
+from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD, LOOKBACK, NO_TOKEN
+from stretto.models.cosyvoice.flow.layers import CHUNK_FRAMES, CHUNK_TOKENS, MOST_CHUNKS
 
 
 class Run(NamedTuple):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.hift_source import BINS, DECODER_AHEAD, MEL_BANDS
-from stretto.models.cosyvoice.hift_windows import Past, WindowedConv, Zeros, scaled
+from stretto.models.cosyvoice.hift.source import BINS, DECODER_AHEAD, MEL_BANDS
+from stretto.models.cosyvoice.hift.windows import Past, WindowedConv, Zeros, scaled
 from stretto.models.layers.snake import snake
 from stretto.models.layers.streaming import Carry, Conv, Signal, Upsample
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from stretto.models import hub
+from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.source import Source
 

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.flow_layers import (
+from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.cosyvoice.flow.layers import (
     Attention,
     CausalConv,
     Past,
     converted,
     time_features,
 )
-from stretto.models.weights import load_weights, rename
 
 TAPS = 3
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.models import clip_headers
+from stretto.models.audio import headers
 from stretto.models.errors import InputError
 from stretto.models.voice import Clip
 
@@ -117,9 +117,9 @@ def _decode(
         raise _UnusableError("is an empty file")
     if len(data) > limits.most_bytes:
         raise _UnusableError(limits.too_large)
-    if clip_headers.wav_is_cut(data) or clip_headers.ogg_is_cut(data):
+    if headers.wav_is_cut(data) or headers.ogg_is_cut(data):
         raise _UnusableError(TRUNCATED)
-    if clip_headers.mp4_lists_more_than(MAX_MP4_PACKETS, data):
+    if headers.mp4_lists_more_than(MAX_MP4_PACKETS, data):
         raise _UnusableError(f"{limits.too_long}, and in an mp4 {MAX_MP4_PACKETS:,} packets")
     try:
         file = av.open(io.BytesIO(data), "r", options=RESTRICTIONS, metadata_errors="ignore")
@@ -133,7 +133,7 @@ def _decode(
             clip, seconds = _join(_frames(file, stream, checkpoint), limits, rate)
         except (av.FFmpegError, ValueError, OSError):
             raise _UnusableError(DAMAGED) from None
-        stated = clip_headers.stated_seconds(file, stream, data)
+        stated = headers.stated_seconds(file, stream, data)
         if seconds < stated - (1e-6 if file.format.name == "flac" else PADDING_SECONDS):
             raise _UnusableError(
                 f"is truncated or damaged: only {seconds:.2f} of its {stated:.2f} seconds "

@@ -16,16 +16,16 @@ from torch import Tensor, nn
 
 from stretto.kernels.linear import pack_linears
 from stretto.models.contract import Graphs
-from stretto.models.cosyvoice.flow_batch import Run
-from stretto.models.cosyvoice.flow_cache import FlowState, FlowVoice, Openings, Solved
-from stretto.models.cosyvoice.flow_encoders import LOOKAHEAD
-from stretto.models.cosyvoice.flow_layers import (
+from stretto.models.cosyvoice.flow.batch import Run
+from stretto.models.cosyvoice.flow.cache import FlowState, FlowVoice, Openings, Solved
+from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD
+from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
     CHUNK_TOKENS,
     MOST_CHUNKS,
     TOKEN_FRAMES,
 )
-from stretto.models.cosyvoice.flow_solver import BRANCHES, STEPS, Solver
+from stretto.models.cosyvoice.flow.solver import BRANCHES, STEPS, Solver
 from stretto.models.errors import InputError, LoadError
 
 __all__ = ["CHUNK_TOKENS", "LOOKAHEAD", "MOST_TOKENS", "Flow", "FlowState", "FlowVoice"]

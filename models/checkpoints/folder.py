@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from stretto.models.checkpoints.pickles import check_tensors, read_torch
+from stretto.models.checkpoints.weights import read_safetensors
 from stretto.models.errors import LoadError, blaming
-from stretto.models.pickles import check_tensors, read_torch
-from stretto.models.weights import read_safetensors
 
 READERS = {"pytorch_model.bin": read_torch, "model.safetensors": read_safetensors}
 

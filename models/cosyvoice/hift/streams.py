@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from stretto.models.contract import Audio, Graphs
-from stretto.models.cosyvoice.hift import Carries, Hift, Noise
-from stretto.models.cosyvoice.hift_source import OVERLAP_FRAMES
+from stretto.models.cosyvoice.hift.network import Carries, Hift, Noise
+from stretto.models.cosyvoice.hift.source import OVERLAP_FRAMES
 from stretto.models.layers.padding import SHORTEST_BUCKET, filled, stacked
 from stretto.models.layers.streaming import Carry, Signal
 

@@ -1,0 +1,1 @@
+"""Audio on its way in: decoding a caller's file, resampling, and spectra."""

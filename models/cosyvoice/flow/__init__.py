@@ -1,0 +1,1 @@
+"""The flow, from speech tokens to mel. `streams.py` is the way in."""

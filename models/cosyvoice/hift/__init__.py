@@ -1,0 +1,1 @@
+"""HiFT, from mel to audio. `streams.py` is the way in."""
