@@ -12,7 +12,8 @@ RUN apt-get update \
     && install --directory --owner stretto --group stretto /models /voices /cache \
     && install --directory /opt/starter
 
-# The starter's vocoder is outside the volumes, where no mount can hide it.
+# The starter's vocoder is outside the volumes, where no mount can hide it. `--model starter`
+# finds it by a link in the virtual environment.
 ADD --chmod=644 \
     --checksum=sha256:6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22 \
     https://huggingface.co/rhasspy/piper-voices/resolve/main/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx \
@@ -24,13 +25,13 @@ ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 COPY docker/requirements.txt /opt/requirements.txt
 # hadolint ignore=DL3013
 RUN python -m venv /opt/venv \
+    && mkdir -p /opt/venv/share/stretto && ln -s /opt/starter /opt/venv/share/stretto/starter \
     && pip install --constraint /opt/requirements.txt --upgrade setuptools \
     && grep -vE '^(torch=|triton=|nvidia-|cuda-)' /opt/requirements.txt > /opt/common.txt \
     && pip install --no-deps --no-build-isolation --requirement /opt/common.txt
 
 ENV STRETTO_HOST=0.0.0.0 \
     STRETTO_PORT=8000 \
-    STRETTO_MODEL=/opt/starter \
     STRETTO_VOICES=/voices \
     HF_HOME=/models \
     XDG_CACHE_HOME=/cache \

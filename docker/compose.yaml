@@ -7,7 +7,7 @@ x-common: &common
     - 127.0.0.1:8000:8000 # set STRETTO_API_KEY before you publish it more widely
   environment: # passed on if your shell sets them
     - STRETTO_API_KEY
-    - STRETTO_MODEL=${STRETTO_MODEL:-/opt/starter}
+    - STRETTO_MODEL
     - HF_TOKEN
   volumes:
     - models:/models

@@ -13,10 +13,9 @@ from starlette.middleware.cors import CORSMiddleware
 from stretto.engine import Engine, InputError
 from stretto.server import playground
 from stretto.server.errors import handle_errors
-from stretto.server.routes import api_v2, cosyvoice
-from stretto.server.routes.speech import speech_routes
-from stretto.server.routes.transcription import WARNING_HEADER, transcription_routes
-from stretto.server.routes.voices import voice_routes
+from stretto.server.names import VoiceNames
+from stretto.server.routes import api_v2, cosyvoice, models, realtime, speech, transcription, voices
+from stretto.server.routes.transcription import WARNING_HEADER
 from stretto.server.settings import Settings
 from stretto.server.transport.access import Access
 from stretto.server.transport.admission import Admit, Door
@@ -60,13 +59,18 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         )
     app.add_middleware(Observe, metrics=metrics)
 
-    app.include_router(playground.routes())
-    app.include_router(speech_routes(engine, store, settings.default_voice))
-    app.include_router(voice_routes(store, engine.check_voice, engine))
-    app.include_router(transcription_routes(engine))
-    folders = ClipFolders(settings.voices, settings.clip_dir)
-    app.include_router(api_v2.routes(engine, store, folders, settings.default_voice))
-    app.include_router(cosyvoice.routes(engine, store, settings.default_voice))
+    names = VoiceNames(store, settings.default_voice)
+    for router in (
+        playground.routes(),
+        speech.routes(engine, names),
+        models.routes(engine),
+        realtime.routes(engine, names),
+        voices.routes(engine, store),
+        transcription.routes(engine),
+        api_v2.routes(engine, names, ClipFolders(settings.voices, settings.clip_dir)),
+        cosyvoice.routes(engine, names),
+    ):
+        app.include_router(router)
 
     @app.get("/health")
     async def health() -> JSONResponse:

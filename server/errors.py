@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import errno
 import json
+import logging
 from collections.abc import Callable, Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.routing import Match
 
 from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
-from stretto.server.transport.observe import route_path
+from stretto.server.transport.observe import NO_ANSWER, route_path
+from stretto.server.voices.store import ConflictError, StorageError
+
+log = logging.getLogger(__name__)
 
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 MOST_PROBLEMS = 40
 RETRY_SOON = {"retry-after": "1"}
+FINAL = {"x-should-retry": "false"}  # or OpenAI's packages would retry a 409 or a 5xx
 
 
 def error_response(
@@ -39,15 +45,29 @@ def json_response(status: int, body: object, headers: Mapping[str, str] | None =
     return Response(json.dumps(body), status, headers, "application/json")
 
 
-def openai_error(error: Exception) -> Response:
+def fastapi_error(error: RequestValidationError) -> Response:
+    """FastAPI's own 422, without the input that it would quote."""
+    problems = [{key: each[key] for key in ("type", "loc", "msg")} for each in error.errors()]
+    return json_response(422, {"detail": problems})
+
+
+def openai_error(error: Exception, fields: Mapping[str | None, str] = {}) -> Response:
+    """`fields` has an interface's own names for the engine's fields."""
+    if isinstance(error, StorageError):
+        log.error("%s (%s)", error, error.__cause__)
+        return error_response(507, str(error), None, "storage_failed", FINAL)
     for cause in (error, error.__cause__):  # large bodies wait in temporary files
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
             return error_response(507, "The server's disk is full.", code="storage_failed")
     match error:
-        case UnknownNameError():
-            return error_response(404, str(error), error.param, f"{error.param}_not_found")
-        case InputError():
-            return error_response(400, str(error), error.param)
+        case UnknownNameError(param=param):
+            return error_response(404, str(error), fields.get(param, param), f"{param}_not_found")
+        case ConflictError():
+            return error_response(409, str(error), error.param, error.code, FINAL)
+        case InputError(param=param):
+            return error_response(400, str(error), fields.get(param, param))
+        case ClientDisconnect():
+            return error_response(NO_ANSWER, "The client has left.")
         case RequestValidationError():
             return error_response(400, *_first_problem(error))
         case OverloadedError():
@@ -57,9 +77,7 @@ def openai_error(error: Exception) -> Response:
         case SynthesisError():
             return error_response(500, str(error), code="synthesis_failed")
         case LoadError():
-            return error_response(
-                500, str(error), "model", "load_failed", {"x-should-retry": "false"}
-            )
+            return error_response(500, str(error), "model", "load_failed", FINAL)
     return error_response(500, "The server failed; see its log.")
 
 
@@ -105,8 +123,8 @@ def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Respo
         response.headers["connection"] = "close"  # as uvicorn will, having logged the error
         return response
 
-    known = (InputError, LoadError, OverloadedError, SynthesisError)
-    for kind in (*known, RequestValidationError, HTTPException):
+    known = (InputError, LoadError, OverloadedError, StorageError, SynthesisError)
+    for kind in (*known, ClientDisconnect, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, respond)
     # A handler for Exception would answer from outside all middleware, with no id and no CORS.
     app.add_middleware(ServerErrorMiddleware, handler=respond_and_close)

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Reading a user's text file, and writing a file so that it is either whole or as it was."""
 
 from __future__ import annotations
 
@@ -8,6 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+from stretto.models.text.charsets import decode_text
+
+MAX_TEXT_BYTES = 16 * 2**20
+
+
+def read_text(file: IO[bytes]) -> str:
+    """Raises ValueError, naming the cause, if it is too large or is not text."""
+    data = file.read(MAX_TEXT_BYTES + 1)
+    if len(data) > MAX_TEXT_BYTES:
+        raise ValueError(f"The file is larger than the limit of {MAX_TEXT_BYTES // 2**20} MiB.")
+    return decode_text(data)
 
 
 @contextmanager

@@ -8,14 +8,19 @@ from collections.abc import AsyncIterable
 from dataclasses import replace
 
 from stretto.engine import AudioStream, Engine, InputError, Request, Voice
+from stretto.engine.library import ModelInfo
 from stretto.models.errors import UnknownNameError
 from stretto.server.voices.fields import DEFAULT
 from stretto.server.voices.store import VoiceStore
 
-OPENAI_MODELS = ("tts-1", "gpt-4o", "gpt-realtime")  # how their names begin
+# How OpenAI's names for models begin.
+OPENAI_SPEAKERS = ("tts-1", "gpt-4o", "gpt-realtime")
+OPENAI_RECOGNISERS = ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe")
 OPENAI_VOICES = frozenset(
     "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
 )
+# The families that have routes of their own, by a checkpoint that only they have.
+COSYVOICE, GPT_SOVITS = ("hift.pt",), (".ckpt", ".pth")
 DEFAULT_VOICE_SECONDS = 1.0  # how long it is used before its files are looked at again
 
 
@@ -23,9 +28,11 @@ class Preferred(Voice):
     """A voice that clients get without choosing it. A model that cannot clone goes without."""
 
 
-def model_named(engine: Engine, name: str | None) -> str | None:
+def model_named(
+    engine: Engine, name: str | None, openais: tuple[str, ...] = OPENAI_SPEAKERS
+) -> str | None:
     """None, the default, for OpenAI's names, unless a model here has taken that name."""
-    return None if not name or (name.startswith(OPENAI_MODELS) and name not in engine) else name
+    return None if not name or (name.startswith(openais) and name not in engine) else name
 
 
 async def check_model(engine: Engine, name: str | None) -> None:
@@ -36,11 +43,15 @@ async def check_model(engine: Engine, name: str | None) -> None:
             raise UnknownNameError.among("model", name, known)
 
 
+def in_family(model: ModelInfo, endings: tuple[str, ...]) -> bool:
+    return any(file.name.lower().endswith(endings) for file in model.files)
+
+
 class VoiceNames:
     """Only a voice whose clip may need decoding costs a hop to a thread."""
 
     def __init__(self, store: VoiceStore, default: str | None) -> None:
-        self._store = store
+        self.store = store
         self._default_name = None if default == DEFAULT else default
         self._default: Preferred | None = None
         self._default_until = 0.0
@@ -48,9 +59,9 @@ class VoiceNames:
     async def voice(self, name: str | None) -> Voice | None:
         """None is the model's own."""
         if name in OPENAI_VOICES:
-            return await self._preferred(name) if name in self._store else await self.voice(None)
+            return await self._preferred(name) if name in self.store else await self.voice(None)
         if name and name != DEFAULT:
-            return await asyncio.to_thread(self._store.get, name)
+            return await asyncio.to_thread(self.store.get, name)
         if self._default_name and (now := time.monotonic()) >= self._default_until:
             try:
                 self._default = await self._preferred(self._default_name)
@@ -60,7 +71,7 @@ class VoiceNames:
         return self._default
 
     async def _preferred(self, name: str) -> Preferred:
-        voice = await asyncio.to_thread(self._store.get, name)
+        voice = await asyncio.to_thread(self.store.get, name)
         return Preferred(voice.clip, voice.text, voice.language)
 
 

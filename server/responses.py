@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Iterable
+from contextlib import aclosing, suppress
+from typing import TypeVar
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -15,8 +17,9 @@ from stretto.server import events
 from stretto.server.encoders import Encoder
 from stretto.server.encoders.streaming import encoded, whole
 from stretto.server.names import start
-from stretto.server.transport.observe import report
+from stretto.server.transport.observe import observed
 
+T = TypeVar("T")
 Body = AsyncGenerator[bytes, None]
 
 DELTA = {"type": "speech.audio.delta"}
@@ -47,26 +50,15 @@ class AudioResponse(Response):
         self.chunked = chunked
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sending = asyncio.create_task(self._speak(scope, send))
-        watching = asyncio.create_task(_cancel_on_disconnect(receive, sending))
-        try:
-            await asyncio.wait([sending])
-        finally:
-            sending.cancel()
-            watching.cancel()
-        if not sending.cancelled():
-            sending.result()
+        with suppress(ClientDisconnect):
+            await while_connected(receive, self._speak(scope, send))
 
     async def _speak(self, scope: Scope, send: Send) -> None:
-        stream = await start(self.engine, self.request)
-        try:
+        with observed(scope, await start(self.engine, self.request)) as stream:
             encoder = self.kind(stream.sample_rate, self.rate)
             self.headers["x-sample-rate"] = str(encoder.rate)
             async with aclosing(self._body(stream, encoder)) as body:
                 await self._send(body, send)
-        finally:
-            stream.close()
-            report(scope, stream)
 
     async def _send(self, body: Body, send: Send) -> None:
         data: bytes | None = await anext(body)
@@ -125,7 +117,20 @@ def _framed(lines: Iterable[str]) -> bytes:
     return "".join(f"data: {line}\n\n" for line in lines).encode()
 
 
-async def _cancel_on_disconnect(receive: Receive, task: asyncio.Task[None]) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    task.cancel()
+async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
+    """Cancel the work, and raise ClientDisconnect, if the client leaves after sending its body."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        working.cancel()
+
+    working, watching = asyncio.ensure_future(work), asyncio.create_task(watch())
+    try:
+        await asyncio.wait([working])
+    finally:
+        working.cancel()
+        watching.cancel()
+    if working.cancelled():
+        raise ClientDisconnect
+    return working.result()

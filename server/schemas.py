@@ -14,9 +14,9 @@ MODEL = "One of /v1/models. OpenAI's names mean the first."
 LANGUAGE = "auto (default), en, zh, ja, ko, yue, or another of the model's modes."
 # The fields that the engine takes under the same name.
 ENGINE_FIELDS = {
-    "language", "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p",
-    "repetition_penalty", "noise_scale", "min_new_tokens", "max_new_tokens", "instructions",
-    "cfg_scale", "cfg_frames", "stop_threshold",
+    "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p", "repetition_penalty",
+    "noise_scale", "min_new_tokens", "max_new_tokens", "instructions", "cfg_scale", "cfg_frames",
+    "stop_threshold",
 }  # fmt: skip
 
 

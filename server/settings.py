@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from stretto.engine import Engine
 from stretto.models.registry import DEFAULT_MODEL, files_in
 
 ORIGIN = re.compile(r"\*|[a-z][a-z\d+.-]*://[^/?#*@\s]+", re.ASCII)
+INSTALLED_STARTER = Path(sys.prefix) / "share/stretto/starter"  # the Docker images have one
 
 
 def default_voices() -> Path:
@@ -95,7 +97,14 @@ class Settings(BaseSettings):
 
 
 def name_and_spec(entry: str) -> tuple[str, str]:
-    """Split `[NAME=]SPEC`. The name defaults to the folder's, the last file's or the known name."""
+    """Split `[NAME=]SPEC`. An installed copy of the starter takes the place of the hub's."""
+    name, spec = _split(entry)
+    installed = spec.lower() == DEFAULT_MODEL and INSTALLED_STARTER.is_dir()
+    return name, str(INSTALLED_STARTER) if installed else spec
+
+
+def _split(entry: str) -> tuple[str, str]:
+    """The name defaults to the folder's, the last file's or the known name."""
     folder = Path(entry).expanduser()
     if entry and folder.is_dir():
         return folder.resolve().name, entry

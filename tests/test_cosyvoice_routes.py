@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -156,6 +157,27 @@ def test_bad_input_is_refused_before_any_audio(cosy, mode, field, value, status,
     error = response.json()["error"]
     assert (response.status_code, error["param"]) == (status, field)
     assert cause in error["message"]
+    assert error["code"] == ("voice_not_found" if status == 404 else None)
+
+
+@pytest.mark.parametrize("text", ["你好 café", "caf%C3%A9"])
+def test_a_form_need_not_be_percent_encoded(cosy, text):
+    """As `curl -d` sends it."""
+    body = f"tts_text={text}&spk_id=中文女&instruct_text=小声说".encode()
+    headers = {"content-type": "application/x-www-form-urlencoded"}
+    cosy.client.post("/inference_instruct", content=body, headers=headers).raise_for_status()
+    assert (cosy.requests[-1].text, cosy.requests[-1].instructions) == (unquote(text), "小声说")
+
+
+def test_api_v2_prefers_gpt_sovits_and_then_any_model_that_clones():
+    gepard, sovits = Recorder(["model.safetensors", "codec.nemo"]), Recorder(["a.ckpt", "b.pth"])
+    cosy, body = Recorder(), {"text": "Mine.", "speaker": "中文女"}
+    for models in ({"gepard": gepard, "last": sovits}, {"starter": Recorder([]), "last": cosy}):
+        with running(models) as server:
+            server.client.post("/", json=body).raise_for_status()
+            assert models["last"].requests[-1].text == "Mine."
+            chosen = server.client.get("/set_gpt_weights?weights_path=model.safetensors")
+            assert chosen.status_code == 400
 
 
 def test_a_server_without_cosyvoice_says_how_to_get_it():

@@ -19,6 +19,7 @@ from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.files import BASE_PAIRS, ROBERTA
 from stretto.models.starter import piper
+from stretto.server import settings
 from stretto.server.cli import app
 from stretto.server.commands.serve import LAST_SECONDS
 from stretto.server.settings import Settings
@@ -62,6 +63,18 @@ def test_live_streams_get_their_grace_period():
 def test_the_image_holds_the_file_that_the_starter_reads():
     assert f"/{piper.REPOSITORY}/resolve/main/{piper.GRAPH} " in DOCKERFILE
     assert f" /opt/starter/{Path(piper.GRAPH).name}\n" in DOCKERFILE
+    link = "/opt/venv" / settings.INSTALLED_STARTER.relative_to(sys.prefix)
+    assert f"ln -s /opt/starter {link} " in DOCKERFILE
+
+
+def test_the_name_starter_means_the_images_copy(monkeypatch, tmp_path):
+    entries = ["starter", "mine=starter", "starter@main"]
+    monkeypatch.setattr(settings, "INSTALLED_STARTER", tmp_path)
+    assert [settings.name_and_spec(entry) for entry in entries] == [
+        ("starter", str(tmp_path)),
+        ("mine", str(tmp_path)),
+        ("starter", "starter@main"),
+    ]
 
 
 def test_the_health_check_follows_the_server(server, monkeypatch):

@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 from stretto.engine import Timestamp
 from stretto.models.request import MAX_TEXT_CHARACTERS
 from stretto.server.cli import app
-from stretto.server.commands import narration, say
+from stretto.server.commands import narration
+from stretto.server.files import MAX_TEXT_BYTES
 from stretto.server.settings import Settings
+from stretto.server.subtitles import srt
 
 SRT = f"""1
 00:00:00,000 --> 00:00:00,800
@@ -84,8 +86,8 @@ def test_parts_fit_a_request_and_end_with_a_sentence(unit):
 
 def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
     times = [Timestamp(3599.9996, 3601, 0, 9), Timestamp(3601.5, 3725.25, 0, 9)]
-    cues = list(narration.subtitles("a\n\n--> b.", times))
-    assert cues == ["1\n01:00:00,000 --> 01:02:05,250\na → b.\n\n"]
+    cues = narration.cues("a\n\n--> b.", times)
+    assert srt(cues) == "1\n01:00:00,000 --> 01:02:05,250\na → b.\n\n"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,7 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
         ("Hi --srt .", None, "not a regular file"),
         ("", b"", "empty"),
         ("", "你好，世界。今天天气很好。".encode("gbk"), "Save it as UTF-8"),
-        ("", b" " * (say.MAX_INPUT_BYTES + 1), "16 MiB"),
+        ("", b" " * (MAX_TEXT_BYTES + 1), "16 MiB"),
         ("--srt out.srt", f"Fine. {FAULT}", "Synthesis failed"),
         ("", f"{FAULT}{' ' * MAX_TEXT_CHARACTERS} 你好", "cannot speak"),  # before any speech
     ],
@@ -125,5 +127,5 @@ def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input
     ],
 )
 def test_a_cue_has_no_markup_and_keeps_its_other_characters(written, shown):
-    [cue] = narration.subtitles(written, [Timestamp(0, 1, 0, len(written))])
+    cue = srt(narration.cues(written, [Timestamp(0, 1, 0, len(written))]))
     assert cue.splitlines()[2] == shown

@@ -25,7 +25,7 @@ from stretto.server.voices.store import VoiceStore
 ROUTE, VOICES = "/v1/audio/transcriptions", "/v1/audio/voices"
 WHISPER = "openai/whisper-tiny"
 SECOND = audio_file(noise(24_000))
-PASSAGES = Passage(0, 1.5, "a <b> &\n\nc --> d", "0"), Passage(3599.9996, 3601.25, "Bye.")
+PASSAGES = Passage(0, 1.5, "a <b> &\n\nc ---> d", "0"), Passage(3599.9996, 3601.25, "Bye.")
 
 
 class Ear(Recogniser):
@@ -171,11 +171,11 @@ def test_every_format_as_the_openai_package_reads_it(scripted):
     assert scripted.ear.heard[-1] == (16_000, 16_000, ("en", "Ann"))
     assert ask("text") == "Hi. Bye.\n"
     assert ask("srt") == (
-        "1\n00:00:00,000 --> 00:00:01,500\na <b> & c -> d\n\n"
+        "1\n00:00:00,000 --> 00:00:01,500\na <b> & c -→ d\n\n"
         "2\n01:00:00,000 --> 01:00:01,250\nBye.\n\n"
     )
     assert ask("vtt") == (
-        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\n<v 0>a &lt;b&gt; &amp; c --&gt; d\n\n"
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\n<v 0>a &lt;b&gt; &amp; c ---&gt; d\n\n"
         "01:00:00.000 --> 01:00:01.250\nBye.\n\n"
     )
     for kind in ("verbose_json", "diarized_json"):
@@ -192,6 +192,23 @@ def test_warnings_reach_the_client_in_every_format(scripted):
     assert post(scripted, prompt="cut").json()["warnings"] == ["It was cut off."]
     reply = post(scripted, prompt="cut", response_format="vtt")
     assert reply.headers["x-transcript-warning"] == "It was cut off." and "NOTE It" in reply.text
+
+
+def test_cosyvoices_instruction_is_not_expected_in_the_clip(scripted):
+    text = "You are a helpful assistant.<|endofprompt|>Hi. Bye."
+    voice = upload(scripted, "prefixed", ref_text=text).json()
+    assert (voice["ref_text"], voice["warnings"]) == (text, [])
+
+
+def test_heard_words_that_the_model_cannot_read_do_not_refuse_the_voice(scripted, monkeypatch):
+    def check(voice):
+        if voice.text:
+            raise InputError("This model cannot read that.", "ref_text")
+
+    monkeypatch.setattr(scripted.engine, "check_voice", check)
+    voice = upload(scripted, "foreign").json()
+    assert (voice["ref_text"], voice["heard"]) == ("", "Hi. Bye.")
+    assert "cannot read that" in voice["warnings"][0]
 
 
 def test_silence_has_no_words(scripted):
@@ -231,6 +248,8 @@ def test_the_first_speech_model_is_the_default_and_either_kind_may_be_absent(scr
         ("hummer", "speech"),
         ("ear", "transcription"),
     ]
+    for theirs, ours in [("whisper-1", "ear"), ("gpt-4o-transcribe", "ear"), ("gpt-4o", "hummer")]:
+        assert scripted.client.get(f"/v1/models/{theirs}").json()["id"] == ours
     assert scripted.speak().status_code == 200
     with serving(Engine(Ear())) as server:
         assert post(server).json()["text"] == "Hi. Bye."
@@ -252,6 +271,7 @@ def test_waiting_is_bounded_and_takes_turns(scripted):
             assert_error(upload(scripted, "unheard"), 429, None, "queue is full")
             [warning] = upload(scripted, "unheard", ref_text="Hi.").json()["warnings"]
             assert "was not checked" in warning
+            assert_error(upload(scripted, "unheard"), 409, "name", "already")
         finally:
             scripted.ear.open.set()
     assert [reply.result().status_code for reply in replies] == [200] * 3

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import openai
@@ -12,7 +13,7 @@ from fastapi.testclient import TestClient
 
 from stretto.models.errors import InputError
 from stretto.server.errors import handle_errors
-from stretto.server.routes.voices import ROUTE, voice_routes
+from stretto.server.routes.voices import ROUTE, routes
 from stretto.server.voices.store import VoiceStore
 
 CLIP = wav(tone())
@@ -26,7 +27,7 @@ def check(voice):
 def serve(store):
     app = FastAPI()
     handle_errors(app)
-    app.include_router(voice_routes(store, check))
+    app.include_router(routes(SimpleNamespace(check_voice=check, transcribes=False), store))
     return TestClient(app)
 
 

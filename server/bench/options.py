@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from stretto.models.errors import InputError
-from stretto.models.text.files import decode_text
+from stretto.server.files import read_text
 
-MOST_TEXT_BYTES = 16 * 2**20
 Number = TypeVar("Number", int, float)
 
 
@@ -41,10 +40,7 @@ def texts(path: Path) -> list[str]:
     """One text a line."""
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_TEXT_BYTES + 1)
-        if len(data) > MOST_TEXT_BYTES:
-            raise ValueError(f"The file is over {MOST_TEXT_BYTES >> 20} MiB.")
-        return [line.strip() for line in decode_text(data).split("\n") if line.strip()]
+            return [line.strip() for line in read_text(file).split("\n") if line.strip()]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "texts") from None
     except ValueError as error:

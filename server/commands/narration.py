@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import IO
 
-from stretto.engine import AudioStream, Engine, InputError, Request, Timestamp
+from stretto.engine import AudioStream, Engine, InputError, Passage, Request, Timestamp
 from stretto.models.contract import Audio
 from stretto.models.request import MAX_TEXT_CHARACTERS
 from stretto.models.text.clean import has_speech, without_markup
@@ -16,6 +16,7 @@ from stretto.models.text.segment import complete
 from stretto.server.encoders import Encoder
 from stretto.server.encoders.streaming import write_whole
 from stretto.server.names import start
+from stretto.server.subtitles import clock
 
 LONG_TEXT = 1000  # characters, about a minute of speech
 CUT_REACH = 4000  # how far before a request's limit a sentence's end is looked for
@@ -66,7 +67,7 @@ async def _showing_progress(stream: AudioStream, length: int) -> AsyncIterator[A
         async for audio in stream:
             percent = 100 * stream.timestamps[-1].text_end // length if stream.timestamps else 0
             if terminal or percent // 10 > shown // 10:
-                line = f"{percent:3}% of the text, {_clock(stream.audio_seconds)[:-4]} of speech"
+                line = f"{percent:3}% of the text, {clock(stream.audio_seconds)[:-4]} of speech"
                 print(line, end="\r" if terminal else "\n", file=sys.stderr, flush=True)
                 shown = percent
             yield audio
@@ -75,18 +76,9 @@ async def _showing_progress(stream: AudioStream, length: int) -> AsyncIterator[A
             print(file=sys.stderr)
 
 
-def subtitles(text: str, timestamps: Iterable[Timestamp]) -> Iterator[str]:
-    """SubRip cues, one for each span of the text, even if it was spoken in several segments."""
+def cues(text: str, timestamps: Iterable[Timestamp]) -> Iterator[Passage]:
+    """One for each span of the text, even if it was spoken in several segments."""
     spans = groupby(timestamps, key=lambda timestamp: (timestamp.text_start, timestamp.text_end))
-    for number, ((first, last), group) in enumerate(spans, 1):
+    for (first, last), group in spans:
         times = list(group)
-        # A blank line would end the cue, and an arrow would start another.
-        words = without_markup(text[first:last]).replace("-->", "→")
-        yield f"{number}\n{_clock(times[0].start)} --> {_clock(times[-1].end)}\n{words}\n\n"
-
-
-def _clock(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-    return (
-        f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds // 1000:02},{milliseconds % 1000:03}"
-    )
+        yield Passage(times[0].start, times[-1].end, without_markup(text[first:last]))

@@ -13,7 +13,6 @@ from typing import IO, Annotated
 import typer
 from typer import Option
 
-from stretto.models.text.files import decode_text
 from stretto.server.commands.options import (
     Device,
     Dtype,
@@ -26,9 +25,8 @@ from stretto.server.commands.options import (
     reporting_errors,
     settings_from,
 )
-from stretto.server.files import replacing
+from stretto.server.files import read_text, replacing
 
-MAX_INPUT_BYTES = 16 * 2**20
 STANDARD_INPUT = "-"
 
 
@@ -54,7 +52,8 @@ def say(
 ) -> None:
     """Speak a text into a file, with no server."""
     from stretto.engine import AudioStream, Request
-    from stretto.server.commands.narration import narrate, parts, subtitles
+    from stretto.server import subtitles
+    from stretto.server.commands.narration import cues, narrate, parts
     from stretto.server.encoders import ENCODERS
     from stretto.server.names import VoiceNames
     from stretto.server.voices.store import VoiceStore
@@ -86,11 +85,11 @@ def say(
             return await narrate(engine, request, later, kind, audio)
 
     # Both are opened before the work starts. The audio, which took the time, is saved first.
-    with reporting_errors(), _writing(srt) if srt else nullcontext() as cues:
+    with reporting_errors(), _writing(srt) if srt else nullcontext() as srt_file:
         with _writing(output) as audio:
             stream = asyncio.run(speak(audio))
-        if cues:
-            cues.write("".join(subtitles(script, stream.timestamps)).encode(errors="replace"))
+        if srt_file:
+            srt_file.write(subtitles.srt(cues(script, stream.timestamps)).encode(errors="replace"))
     typer.echo(f"Wrote {stream.audio_seconds:.1f} s of speech to {output}")
 
 
@@ -104,10 +103,7 @@ def _script(text: str | None, file: Path | None) -> str:
     name = str(file) if file and str(file) != STANDARD_INPUT else None
     try:
         with Path(name).open("rb") if name else nullcontext(sys.stdin.buffer) as source:
-            data = source.read(MAX_INPUT_BYTES + 1)
-        if len(data) > MAX_INPUT_BYTES:
-            raise ValueError(f"It is larger than the limit of {MAX_INPUT_BYTES // 2**20} MiB.")
-        return decode_text(data)
+            return read_text(source)
     except OSError as error:
         fail(f"Cannot read {name or 'standard input'}: {error.strerror}.")
     except ValueError as error:

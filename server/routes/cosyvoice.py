@@ -8,48 +8,54 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
+from pydantic import AfterValidator
 
-from stretto.engine import Engine, InputError, Request, Voice
+from stretto.engine import Engine, Request, Voice
 from stretto.models.audio.clips import FORMATS, MAX_BYTES, decode_clip
 from stretto.models.errors import UnknownNameError
 from stretto.server.encoders import Encoder
-from stretto.server.errors import openai_error
-from stretto.server.names import VoiceNames
+from stretto.server.errors import fastapi_error, openai_error
+from stretto.server.names import COSYVOICE, VoiceNames, in_family
 from stretto.server.responses import AudioResponse
-from stretto.server.routes import api_v2
 from stretto.server.voices.fields import checked_transcript
-from stretto.server.voices.store import VoiceStore
 
 MODES = ("sft", "zero_shot", "cross_lingual", "instruct", "instruct2")
 PATHS = tuple(f"/inference_{mode}" for mode in MODES)
-VOCODER_FILE = "hift.pt"  # which no other family has
 
 # The engine's names for fields, and this interface's.
-FIELD_NAMES = {
+FIELD_NAMES: dict[str | None, str] = {
     "input": "tts_text", "voice": "spk_id", "instructions": "instruct_text",
     "ref_audio": "prompt_wav", "ref_text": "prompt_text",
 }  # fmt: skip
 
-Text = Annotated[str, Form(description="The text to speak.")]
-Speaker = Annotated[str, Form(description="A stored voice's name or id, or `default`.")]
+
+def _as_utf_8(field: str) -> str:
+    """`curl -d` does not percent-encode, and the form parser reads bare bytes as Latin-1."""
+    try:
+        return field.encode("latin-1").decode()
+    except UnicodeError:
+        return field
+
+
+Words = Annotated[str, AfterValidator(_as_utf_8)]
+Text = Annotated[Words, Form(description="The text to speak.")]
+Speaker = Annotated[Words, Form(description="A stored voice's name or id, or `default`.")]
 Upload = Annotated[UploadFile, File(description=f"0.5 to 30 s of the voice: {FORMATS}.")]
 # Blank, either of these would change the mode without a word.
 Transcript = Annotated[str, Form(pattern=r"\S", description="What the clip says.")]
-Instruction = Annotated[str, Form(pattern=r"\S", description="How to speak.")]
+Instruction = Annotated[Words, Form(pattern=r"\S", description="How to speak.")]
 Stream = Annotated[bool, Form(description="An extra: send audio before its segment is finished.")]
 
 
 def error_shape(error: Exception) -> Response:
     """Upstream has a shape only for missing fields, FastAPI's."""
     if isinstance(error, RequestValidationError):
-        return api_v2.error_shape(error)
-    if isinstance(error, InputError) and error.param in FIELD_NAMES:
-        error.param = FIELD_NAMES[error.param]
-    return openai_error(error)
+        return fastapi_error(error)
+    return openai_error(error, FIELD_NAMES)
 
 
-def routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIRouter:
-    router, voices = APIRouter(tags=["CosyVoice"]), VoiceNames(store, default_voice)
+def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
+    router = APIRouter(tags=["CosyVoice"])
     model: str | None = None
 
     async def speak(text: str, voice: Voice | None, stream: bool, how: str = "") -> Response:
@@ -94,7 +100,7 @@ def routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIR
 
 async def _first_cosyvoice(engine: Engine) -> str:
     for model in await engine.models():  # the default comes first
-        if any(file.name == VOCODER_FILE for file in model.files):
+        if in_family(model, COSYVOICE):
             return model.name
     message = "This route needs CosyVoice: start the server with --model cosyvoice2 or cosyvoice3."
     raise UnknownNameError(message, "model")

@@ -7,12 +7,12 @@ from fastapi import APIRouter
 from stretto.engine import Engine
 from stretto.engine.library import ModelInfo
 from stretto.models.errors import UnknownNameError
-from stretto.server.names import model_named
+from stretto.server.names import OPENAI_RECOGNISERS, OPENAI_SPEAKERS, model_named
 
 TASKS = {False: "speech", True: "transcription"}
 
 
-def listing_routes(engine: Engine) -> APIRouter:
+def routes(engine: Engine) -> APIRouter:
     router = APIRouter()
 
     @router.get("/v1/models")
@@ -22,13 +22,13 @@ def listing_routes(engine: Engine) -> APIRouter:
 
     @router.get("/v1/models/{model:path}")
     async def one_model(model: str) -> dict[str, object]:
-        """One entry of that list. OpenAI's names for speech models mean the first."""
+        """One entry of that list. OpenAI's names mean the first of their task."""
         if not model:  # the list's path, with a slash at its end
             return await models()
-        known = await engine.models()
-        name = model_named(engine, model)
+        known, transcribes = await engine.models(), model.startswith(OPENAI_RECOGNISERS)
+        name = model_named(engine, model, OPENAI_RECOGNISERS if transcribes else OPENAI_SPEAKERS)
         for each in known:
-            if each.name == name or (name is None and not each.transcribes):
+            if each.name == name or (name is None and each.transcribes == transcribes):
                 return _entry(each)
         raise UnknownNameError.among("model", model, (each.name for each in known))
 

@@ -15,8 +15,6 @@ from stretto.models.audio.clips import clip_from_data_uri
 from stretto.server.encoders import ENCODERS
 from stretto.server.names import VoiceNames, model_named
 from stretto.server.responses import AudioResponse, SseResponse
-from stretto.server.routes.models import listing_routes
-from stretto.server.routes.realtime.session import realtime_routes
 from stretto.server.schemas import (
     ENGINE_FIELDS,
     ERRORS,
@@ -26,7 +24,6 @@ from stretto.server.schemas import (
     voice_name,
 )
 from stretto.server.voices.fields import checked_language, checked_transcript
-from stretto.server.voices.store import VoiceStore
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +31,8 @@ MEDIA_TYPES = [*(kind.media_type for kind in ENCODERS.values()), "text/event-str
 AUDIO: dict[str, Any] = {"description": "The speech.", "content": {t: {} for t in MEDIA_TYPES}}
 
 
-def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) -> APIRouter:
-    """The whole OpenAI-style interface, apart from the voice store's routes."""
-    router, voices = APIRouter(), VoiceNames(store, default_voice)
+def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
+    router = APIRouter()
 
     @router.post("/v1/audio/speech", response_class=Response, responses={200: AUDIO, **ERRORS})
     async def speech(body: SpeechBody) -> Response:
@@ -53,7 +49,7 @@ def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) 
             voice=await _voice(body, voices),
             stream=chunked,
             language=_language(body.language),
-            **body.model_dump(include=ENGINE_FIELDS - {"language"}, exclude_none=True),
+            **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
         )
         respond = SseResponse if body.stream_format == "sse" else AudioResponse
         return respond(engine, request, kind, body.sample_rate, chunked=chunked)
@@ -66,8 +62,6 @@ def speech_routes(engine: Engine, store: VoiceStore, default_voice: str | None) 
         normalized, phones = await engine.phonemes(request)
         return Phonemes(normalized=normalized, phones=phones)
 
-    router.include_router(listing_routes(engine))
-    router.include_router(realtime_routes(engine, voices))
     return router
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
 from typing import Annotated
 
 from anyio import from_thread
@@ -13,29 +11,17 @@ from starlette.responses import JSONResponse, Response
 from stretto.engine import Engine
 from stretto.models.audio.clips import FORMATS, MAX_BYTES
 from stretto.models.errors import InputError
-from stretto.models.voice import Voice
-from stretto.server.errors import error_response
-from stretto.server.routes.transcription import while_connected
+from stretto.server.responses import while_connected
 from stretto.server.voices.fields import DEFAULT, MAX_TRANSCRIPT_BYTES, Entry, checked_name
 from stretto.server.voices.hearing import hear
-from stretto.server.voices.store import ConflictError, StorageError, VoiceStore
-
-log = logging.getLogger(__name__)
+from stretto.server.voices.store import VoiceStore
 
 ROUTE = "/v1/audio/voices"
 BUILT_IN = Entry(DEFAULT, 0, "built_in")
-# OpenAI's packages retry a 409 or a 5xx unless told that it will not help.
-FINAL = {"x-should-retry": "false"}
 
 
-def voice_routes(
-    store: VoiceStore, check: Callable[[Voice], None], engine: Engine | None = None
-) -> APIRouter:
-    """`check` raises InputError if the served models cannot use a voice. If `engine` has a
-    recogniser, it writes or checks each transcript.
-
-    The handlers are plain functions, which FastAPI runs in threads, away from the event loop.
-    """
+def routes(engine: Engine, store: VoiceStore) -> APIRouter:
+    """The handlers are plain functions, which FastAPI runs in threads, away from the event loop."""
     router = APIRouter()
 
     @router.get(ROUTE)
@@ -65,13 +51,14 @@ def voice_routes(
             raise InputError(message, "audio_sample")
         audio, text = audio_sample.file.read(MAX_BYTES + 1), _transcript(ref_text)
         name, findings = checked_name(name or ""), dict[str, object]()
-        if engine and engine.transcribes:
+        if engine.transcribes:
+            store.require_room_for(name)  # or it would wait for the recogniser, to be refused
             hearing = hear(engine, audio, text, ref_language)
-            text, findings = from_thread.run(while_connected, request, hearing)
+            text, findings = from_thread.run(while_connected, request.receive, hearing)
         try:
-            entry = store.create(name, audio, text, ref_language, consent=consent, check=check)
-        except (ConflictError, StorageError) as error:
-            return _refusal(error)
+            entry = store.create(
+                name, audio, text, ref_language, consent=consent, check=engine.check_voice
+            )
         except InputError as error:
             if error.param == "ref_audio":  # the models' name for the clip
                 error.param = "audio_sample"
@@ -81,10 +68,7 @@ def voice_routes(
     @router.delete(ROUTE + "/{voice:path}")  # A name may hold slashes.
     def delete_voice(voice: str) -> Response:
         """Delete an uploaded voice, by its id or its name."""
-        try:
-            identity = store.delete(voice)
-        except (ConflictError, StorageError) as error:
-            return _refusal(error)
+        identity = store.delete(voice)
         return JSONResponse({"id": identity, "object": "audio.voice.deleted", "deleted": True})
 
     return router
@@ -109,10 +93,3 @@ def _shown(entry: Entry) -> dict[str, object]:
         "type": "audio_sample",
         "source": entry.source,
     }
-
-
-def _refusal(error: ConflictError | StorageError) -> Response:
-    if isinstance(error, ConflictError):
-        return error_response(409, str(error), error.param, error.code, FINAL)
-    log.error("%s (%s)", error, error.__cause__)
-    return error_response(507, str(error), None, "storage_failed", FINAL)

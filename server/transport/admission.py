@@ -65,7 +65,7 @@ class Session:
             self._refusing = True
             error = {"type": "server_error", "code": "shutting_down", "message": STOPPING}
             cause = {"param": None, "event_id": event.get("event_id")}
-            refusal = {"type": "error", "event_id": new_id(), "error": error | cause}
+            refusal = {"type": "error", "event_id": new_id("event"), "error": error | cause}
             await self._send({"type": "websocket.send", "text": json.dumps(refusal)})
 
     async def send(self, message: Message) -> None:

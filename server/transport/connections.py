@@ -13,7 +13,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
-from stretto.server.errors import error_response
+from stretto.server.errors import RETRY_SOON, error_response
 from stretto.server.transport.admission import CROWDED
 from stretto.server.transport.observe import log_line, new_id
 
@@ -98,7 +98,7 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, status: int, message: str) -> None:
         headers = {"connection": "close", "x-request-id": new_id()}
         if status == 503:
-            headers["retry-after"] = "1"
+            headers |= RETRY_SOON
         response = error_response(status, message, headers=headers)
         lines = [b"%s: %s\r\n" % header for header in response.raw_headers]
         self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", response.body]))

@@ -8,6 +8,8 @@ import re
 import secrets
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -27,14 +29,19 @@ NO_ANSWER = 499  # nginx's status for a client that left first
 ANSWERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 
 
-def report(scope: Scope, stream: AudioStream) -> None:
-    """Call this once for each stream, when it has ended in whatever way."""
-    if record := scope.get(RECORD):
-        record.add(stream)
+@contextmanager
+def observed(scope: Scope, stream: AudioStream) -> Iterator[AudioStream]:
+    """However the block ends, close the stream and add it to the request's record."""
+    try:
+        yield stream
+    finally:
+        stream.close()
+        if record := scope.get(RECORD):
+            record.add(stream)
 
 
-def new_id() -> str:
-    return f"req_{secrets.token_hex(12)}"
+def new_id(kind: str = "req") -> str:
+    return f"{kind}_{secrets.token_hex(12)}"
 
 
 def route_path(scope: Scope) -> str:

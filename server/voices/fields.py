@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stretto.models.errors import InputError
-from stretto.models.text.files import decode_text
+from stretto.models.text.charsets import decode_text
 
 DEFAULT = "default"
 MAX_NAME_CHARACTERS = 100

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import re
 
-from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, decode_clip
+from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, Voice, decode_clip
 from stretto.engine.mishearing import disagree
 from stretto.server.voices.fields import checked_language, checked_transcript
 
 ADVICE = "Delete the voice and upload it again with the right ref_text"
+UNSPOKEN = re.compile(r"^.*<\|\w+\|>")  # CosyVoice's instruction, up to <|endofprompt|>
 
 
 async def hear(
     engine: Engine, audio: bytes, given: str | bytes, language: str
 ) -> tuple[str, dict[str, object]]:
     """The transcript to store, and the reply's further fields. A given one is never replaced."""
-    text, code = checked_transcript(given), checked_language(language).removeprefix("all_")
+    text, language = checked_transcript(given), checked_language(language)
     clip = await asyncio.to_thread(decode_clip, audio, "audio_sample")
-    known = engine.recogniser()[1].languages or ()
+    code, known = language.removeprefix("all_"), engine.recogniser()[1].languages or ()
     try:
         transcript = await engine.transcribe(clip, language=code if code in known else None)
     except (OverloadedError, SynthesisError) as error:
@@ -27,7 +29,7 @@ async def hear(
 
     heard, warnings = transcript.text, list(transcript.warnings)
     if text:
-        if await asyncio.to_thread(disagree, text, heard):
+        if await asyncio.to_thread(disagree, UNSPOKEN.sub("", text), heard):
             warnings.append(
                 f'ref_text does not match the clip, which was heard as: "{heard}". A wrong '
                 f"transcript makes a voice repeat or drop words. {ADVICE}, if it is wrong."
@@ -35,8 +37,10 @@ async def hear(
     elif not heard:
         warnings.append(f"No words were heard, so the voice has no transcript. {ADVICE}.")
     else:
-        try:
-            text = checked_transcript(heard)
+        try:  # A recogniser knows more languages than the model that is to read its words.
+            voice = Voice(clip, checked_transcript(heard), language)
+            await asyncio.to_thread(engine.check_voice, voice)
+            text = voice.text
         except InputError as error:
             warnings.append(f"What was heard was not stored. {error} {ADVICE}.")
     return text, {"ref_text": text, "heard": heard, "warnings": warnings}

@@ -106,13 +106,13 @@ class VoiceStore:
             ref_language=fields.checked_language(language),
             consent=fields.checked_consent(consent),
         )
-        self._require_room_for(record.name)  # before the costly steps, and again under the lock
+        self.require_room_for(record.name)  # before the costly steps, and again under the lock
         clip = decode_clip(audio, "audio_sample")
         if check:
             check(Voice(clip, record.ref_text, record.ref_language))
         entry = Entry(record.name, record.created_at, "upload")
         with self._writing():
-            self._require_room_for(record.name)
+            self.require_room_for(record.name)
             with replacing(self._path(entry.id)) as file:
                 archive.write(file, record, audio)
         return entry
@@ -135,6 +135,16 @@ class VoiceStore:
             raise ConflictError(message, "voice", "voice_protected")
         raise self._unknown(name)
 
+    def require_room_for(self, name: str) -> None:
+        if self._is_uploaded(identity := voice_id(name)):
+            self._require_known_format(identity)
+        if name in self:
+            message = f"There is already a voice {name!r}. Delete it, or choose another name."
+            raise ConflictError(message, "name", "voice_exists")
+        if len(self._upload_ids()) >= self._max_uploads:
+            message = f"The limit of {self._max_uploads} uploaded voices is reached. Delete one."
+            raise ConflictError(message, None, "voice_limit_reached")
+
     def _path(self, identity: str) -> Path:
         return self._uploads / f"{identity}.zip"
 
@@ -144,16 +154,6 @@ class VoiceStore:
 
     def _is_uploaded(self, identity: str) -> bool:
         return os.path.lexists(self._path(identity))
-
-    def _require_room_for(self, name: str) -> None:
-        if self._is_uploaded(identity := voice_id(name)):
-            self._require_known_format(identity)
-        if name in self:
-            message = f"There is already a voice {name!r}. Delete it, or choose another name."
-            raise ConflictError(message, "name", "voice_exists")
-        if len(self._upload_ids()) >= self._max_uploads:
-            message = f"The limit of {self._max_uploads} uploaded voices is reached. Delete one."
-            raise ConflictError(message, None, "voice_limit_reached")
 
     def _require_known_format(self, identity: str) -> None:
         """What a later release wrote, or this one may not read, is left as it is."""

@@ -11,13 +11,12 @@ from starlette.exceptions import HTTPException
 
 from stretto.engine import Engine, InputError, OverloadedError, Request, Voice
 from stretto.server.encoders import Wav
-from stretto.server.errors import json_response
+from stretto.server.errors import RETRY_SOON, fastapi_error, json_response
 from stretto.server.names import VoiceNames
 from stretto.server.responses import AudioResponse
 from stretto.server.routes.api_v2.fields import MEDIA, SillyTavernFields, TtsFields, clip_or_name
 from stretto.server.routes.api_v2.weights import Selection
 from stretto.server.voices.paths import ClipFolders
-from stretto.server.voices.store import VoiceStore
 
 PATHS = ("/", "/tts", "/set_gpt_weights", "/set_sovits_weights", "/set_refer_audio", "/control")
 SUCCESS = {"message": "success"}
@@ -36,30 +35,26 @@ FIELD_NAMES = {
 def error_shape(error: Exception) -> Response:
     match error:
         case RequestValidationError():
-            keys = ("type", "loc", "msg")
-            return json_response(422, {"detail": [{k: e[k] for k in keys} for e in error.errors()]})
+            return fastapi_error(error)
         case InputError():
             field = f"{FIELD_NAMES[error.param]}: " if error.param in FIELD_NAMES else ""
             return json_response(400, {"message": f"{field}{error}"})
         case OverloadedError():
-            return json_response(429, {"message": str(error)}, {"retry-after": "1"})
+            return json_response(429, {"message": str(error)}, RETRY_SOON)
         case HTTPException():
             return json_response(error.status_code, {"message": error.detail}, error.headers)
     return json_response(400, {"message": "tts failed", "Exception": str(error)})
 
 
-def routes(
-    engine: Engine, store: VoiceStore, folders: ClipFolders, default_voice: str | None
-) -> APIRouter:
+def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRouter:
     router, selection = APIRouter(tags=["api_v2"]), Selection(engine)
-    voices = VoiceNames(store, default_voice)
 
     @router.post("/tts", response_class=Response)
     async def tts(fields: TtsFields) -> Response:
         """Speak a text in the voice of a clip on the server, or in a stored voice."""
         fields.check()
         model = fields.model or await selection.current()
-        request = fields.request(model, await fields.voice(store, folders, voices))
+        request = fields.request(model, await fields.voice(voices, folders))
         return AudioResponse(
             engine, request, MEDIA[fields.media_type], chunked=bool(fields.streaming_mode)
         )
@@ -95,7 +90,7 @@ def routes(
     async def set_refer_audio(refer_audio_path: ClipPath = "") -> dict[str, str]:
         """Check a clip. As upstream, each request still names its own."""
         path, param = refer_audio_path, "refer_audio_path"
-        found = await asyncio.to_thread(clip_or_name, path, param, store, folders)
+        found = await asyncio.to_thread(clip_or_name, path, param, voices.store, folders)
         if voice := await voices.voice(found) if isinstance(found, str) else Voice(found):
             await asyncio.to_thread(engine.check_voice, voice)
         return SUCCESS
@@ -103,7 +98,7 @@ def routes(
     @router.get("/speakers")
     def speakers() -> list[dict[str, str]]:
         """The stored voices, as SillyTavern lists them."""
-        return [{"name": name, "voice_id": name} for name in store.names()]
+        return [{"name": name, "voice_id": name} for name in voices.store.names()]
 
     @router.api_route("/control", methods=["GET", "POST"], include_in_schema=False)
     async def control() -> None:

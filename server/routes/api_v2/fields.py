@@ -116,12 +116,10 @@ class TtsFields(BaseModel):
         if len(self.aux_ref_audio_paths) > MOST_AUXILIARY_CLIPS:
             raise InputError(f"aux_ref_audio_paths takes at most {MOST_AUXILIARY_CLIPS} clips.")
 
-    async def voice(
-        self, store: VoiceStore, folders: ClipFolders, voices: VoiceNames
-    ) -> Voice | None:
+    async def voice(self, voices: VoiceNames, folders: ClipFolders) -> Voice | None:
         """None is the model's own."""
         language, text = self.prompt_lang.lower(), checked_transcript(self.prompt_text)
-        main, others = await asyncio.to_thread(self._clips, store, folders)
+        main, others = await asyncio.to_thread(self._clips, voices.store, folders)
         if not isinstance(main, str):
             return Voice(main, text, language, others)
         if (voice := await voices.voice(main)) is None:

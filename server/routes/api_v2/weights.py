@@ -6,6 +6,7 @@ from typing import Literal
 
 from stretto.engine import Engine, InputError
 from stretto.engine.library import ModelInfo
+from stretto.server.names import GPT_SOVITS, in_family
 
 Half = Literal["gpt", "sovits"]
 HALVES: tuple[Half, ...] = ("gpt", "sovits")  # in the order of a model's files
@@ -20,15 +21,17 @@ class Selection:
         self._paths: dict[Half, str] = {}
 
     async def current(self) -> str | None:
-        """Until one is chosen, the first that can clone."""
-        if self._name is None:
-            self._name = next((model.name for model in await self._candidates()), None)
-        return self._name
+        """Until one is chosen, the first GPT-SoVITS. With none, the first that can clone."""
+        if self._name is not None:
+            return self._name
+        models = [model for model in await self._engine.models() if model.files]  # not the starter
+        self._name = self._name or next((m.name for m in models if in_family(m, GPT_SOVITS)), None)
+        return self._name or next((model.name for model in models), None)
 
     async def choose(self, half: Half, path: str) -> None:
         if not path:
             raise InputError(f"{half} weight path is required")
-        models = await self._candidates()
+        models = [model for model in await self._engine.models() if in_family(model, GPT_SOVITS)]
         if not any(_likeness(model, half, path) for model in models):
             known = ", ".join(f"{m.name} ({m.files[HALVES.index(half)].name})" for m in models)
             raise InputError(f"No model here has that {half} file. Known: {known or 'none'}.")
@@ -40,9 +43,6 @@ class Selection:
             return _likeness(model, half, path), both, model.name == self._name
 
         self._name = max(models, key=fit).name
-
-    async def _candidates(self) -> list[ModelInfo]:
-        return [model for model in await self._engine.models() if len(model.files) == len(HALVES)]
 
 
 def _likeness(model: ModelInfo, half: Half, path: str) -> int:

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import json
-import secrets
 from contextlib import suppress
 from itertools import count
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stretto.server import events
-
-
-def new_id(kind: str) -> str:
-    return f"{kind}_{secrets.token_hex(12)}"
+from stretto.server.transport.observe import new_id
 
 
 class Channel:

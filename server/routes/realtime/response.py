@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stretto.engine import AudioStream
 from stretto.server import events
 from stretto.server.encoders.streaming import encoded
-from stretto.server.routes.realtime.channel import Channel, new_id
+from stretto.server.routes.realtime.channel import Channel
 from stretto.server.routes.realtime.messages import Format, Output
 from stretto.server.routes.realtime.text import GrowingText
-from stretto.server.transport.observe import report
+from stretto.server.transport.observe import new_id, observed
 
 TIMED_OUT = {
     "type": "invalid_request_error",
@@ -52,8 +52,7 @@ class Response:
         channel, pieces, told = self._channel, self.text.pieces(), 0
         first = await anext(pieces)
         is_whole = not self.text.open and first == self.text.text
-        stream = await start(first, None if is_whole else pieces)
-        try:
+        with observed(channel.scope, await start(first, None if is_whole else pieces)) as stream:
             encoder = (self._output.format or Format()).encoder(stream.sample_rate)
             async for data in encoded(stream, encoder):
                 await channel.send_audio(data, **self._place)
@@ -62,9 +61,6 @@ class Response:
                     fields = self._place | events.timing(timestamp, self.text.text)
                     await channel.send("response.output_audio.timestamp", **fields)
                 told = len(stream.timestamps)
-        finally:
-            stream.close()
-            report(channel.scope, stream)
 
     async def _finish(self, event_id: str | None) -> None:
         await asyncio.wait([self._speaking])

@@ -6,33 +6,21 @@ import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
 
-from fastapi import APIRouter, WebSocket
+from fastapi import WebSocket
 
 from stretto.engine import AudioStream, Engine, InputError, Request
 from stretto.server import events
 from stretto.server.names import VoiceNames, check_model, model_named, start
 from stretto.server.routes.realtime import messages
-from stretto.server.routes.realtime.channel import Channel, new_id
+from stretto.server.routes.realtime.channel import Channel
 from stretto.server.routes.realtime.messages import Output, ProtocolError
 from stretto.server.routes.realtime.response import Response
 from stretto.server.routes.realtime.text import GrowingText
 from stretto.server.schemas import voice_name
+from stretto.server.transport.observe import new_id
 from stretto.server.voices.fields import DEFAULT
 
 MAX_RESPONSES = 128  # Pipecat opens one for each sentence, as fast as a chat model writes them
-SUBPROTOCOL = "realtime"  # a browser that offers it hangs up unless it is chosen
-
-
-def realtime_routes(engine: Engine, voices: VoiceNames) -> APIRouter:
-    router = APIRouter()
-
-    @router.websocket("/v1/realtime")
-    async def realtime(socket: WebSocket, model: str | None = None) -> None:
-        offered = socket.scope.get("subprotocols", ())
-        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in offered else None)
-        await Session(socket, engine, voices, model).run()
-
-    return router
 
 
 class Session:
