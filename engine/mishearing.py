@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stretto.models.text import english
+from stretto.models.text import en
 from stretto.models.text.clean import plain_characters
 
 MOST_WRONG_LETTERS = 0.15  # a recogniser's own slips stay under this on a clear clip
@@ -27,7 +27,7 @@ def disagree(said: str, heard: str) -> bool:
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text)
     if (plain := plain_characters(text)).isascii():
-        text = english.normalize(plain)
+        text = en.normalize(plain)
     text = UNSPACED.sub(r" \g<0> ", re.sub("['’]", "", text.casefold()))
     return "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split()
 

@@ -1,8 +1,7 @@
 import pytest
 from chinese import check_random_text, check_refusal, phones, recorded
 
-from stretto.models.errors import InputError
-from stretto.models.text import cantonese
+from stretto.models.text import yue
 from stretto.models.text.symbols import SYMBOLS_V2
 
 CASES = recorded("cases.jsonl", "yue")
@@ -15,7 +14,7 @@ def test_recorded_case(name):
     expected = " ".join(case["phones"])
     if "upstream_wrong" in case:
         expected = expected.replace(*MENDED[name])
-    assert " ".join(phones(cantonese, case["text"])) == expected
+    assert " ".join(phones(yue, case["text"])) == expected
 
 
 @pytest.mark.parametrize(
@@ -30,7 +29,7 @@ def test_recorded_case(name):
     ],
 )
 def test_normalize(text, expected):
-    assert cantonese.normalize(text) == expected
+    assert yue.normalize(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -46,18 +45,13 @@ def test_normalize(text, expected):
     ],
 )
 def test_phones(text, expected):
-    assert phones(cantonese, text) == expected.split()
-
-
-def test_v1_is_refused():
-    with pytest.raises(InputError, match="v1"):
-        cantonese.phonemes("你好", v1=True)
+    assert phones(yue, text) == expected.split()
 
 
 def test_what_has_no_reading_is_named():
-    check_refusal(cantonese.normalize, "你好привет", "U+043F (п)")
-    check_refusal(cantonese.phonemes, "你好艹", "U+8279")
+    check_refusal(yue.normalize, "你好привет", "U+043F (п)")
+    check_refusal(yue.phonemes, "你好艹", "U+8279")
 
 
 def test_any_text_gives_table_phones_or_a_clean_error():
-    check_random_text(cantonese, SYMBOLS_V2)
+    check_random_text(yue, SYMBOLS_V2)

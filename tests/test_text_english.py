@@ -2,8 +2,8 @@ import pytest
 
 from stretto.models.errors import InputError
 from stretto.models.text.clean import clean
+from stretto.models.text.en import normalize, pronounce
 from stretto.models.text.en.guess import guess
-from stretto.models.text.english import normalize, pronounce
 
 READINGS = {
     "0, 13, 105, 1005": "zero, thirteen, one hundred five, one thousand five",

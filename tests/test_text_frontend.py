@@ -147,7 +147,7 @@ def test_english_loads_no_other_language():
         "FrontEnd().phonemes('Hello there.', 'auto'); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
-    assert "stretto.models.text.english" in loaded
+    assert "stretto.models.text.en" in loaded
     assert not {"jieba", "pypinyin", "pyopenjtalk", "mecab_ko", "ToJyutping", "torch"} & {*loaded}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text import japanese
+from stretto.models.text import ja
 from stretto.models.text.ja import jtalk
 from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2
 
@@ -21,7 +21,7 @@ RIGHT = [case for case in CASES if "upstream_wrong" not in case]
 
 
 def groups(text, **options):
-    return japanese.phonemes(japanese.normalize(text), **options)
+    return ja.phonemes(ja.normalize(text), **options)
 
 
 def phones(text, **options):
@@ -83,7 +83,7 @@ def test_v1_has_unknown_for_pitch_marks():
     ],
 )
 def test_normalize(text, expected):
-    assert japanese.normalize(text) == expected
+    assert ja.normalize(text) == expected
 
 
 @pytest.mark.parametrize(

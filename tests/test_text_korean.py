@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text import korean
+from stretto.models.text import ko
 from stretto.models.text.ko.sounds import Syllable, pronounce
 from stretto.models.text.symbols import SYMBOLS_V2
 from stretto.models.text.tables import word_map
@@ -34,7 +34,7 @@ SOUNDS = word_map(
 
 
 def groups(text):
-    return korean.phonemes(korean.normalize(text))
+    return ko.phonemes(ko.normalize(text))
 
 
 def phones(text):
@@ -93,7 +93,7 @@ def test_sound_changes(text, said):
     ],
 )
 def test_normalize(text, expected):
-    assert korean.normalize(text) == expected
+    assert ko.normalize(text) == expected
 
 
 def test_groups_are_words_and_only_a_final_letter_is_closed():
@@ -105,11 +105,6 @@ def test_groups_are_words_and_only_a_final_letter_is_closed():
 def test_what_has_no_reading_is_named(text, named):
     with pytest.raises(InputError, match=named):
         groups(text)
-
-
-def test_v1_is_refused():
-    with pytest.raises(InputError, match="v1"):
-        korean.phonemes("네", v1=True)
 
 
 @pytest.mark.parametrize("unit", ["뷁", "9", "學"])

@@ -9,11 +9,11 @@ import pytest
 from chinese import check_random_text, check_refusal, phones, recorded
 
 from stretto.models.errors import LoadError
-from stretto.models.text import mandarin
+from stretto.models.text import zh
 from stretto.models.text.clean import clean
 from stretto.models.text.symbols import SYMBOLS_V1
-from stretto.models.text.tables import word_map
-from stretto.models.text.zh import lists, words
+from stretto.models.text.tables import readings, word_list, word_map
+from stretto.models.text.zh import words
 
 CASES = recorded("cases.jsonl", "zh")
 HARD = recorded("hard_inputs.jsonl", "zh")
@@ -40,7 +40,7 @@ MENDED = {
 
 
 def said(text, **options):
-    groups = mandarin.phonemes(mandarin.normalize(text), **options)
+    groups = zh.phonemes(zh.normalize(text), **options)
     return " ".join(re.sub("AA|EE|OO", "", "".join(group)) for group in groups)
 
 
@@ -52,23 +52,23 @@ def test_recorded_case(name, v1):
     if name in MISSES:
         expected = expected.replace(*MISSES[name])
     text = "." * case.get("padded", False) + case["text"]
-    assert " ".join(phones(mandarin, text, v1=v1)) == expected
-    assert mandarin.normalize(text) == case["normalized"]
+    assert " ".join(phones(zh, text, v1=v1)) == expected
+    assert zh.normalize(text) == case["normalized"]
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "upstream_wrong" in CASES[name]])
 def test_upstream_fault_is_mended(name):
     written, syllables = MENDED[name]
-    assert written in mandarin.normalize(CASES[name]["text"])
+    assert written in zh.normalize(CASES[name]["text"])
     assert syllables in said(CASES[name]["text"])
 
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_input(name):
     row = HARD[name]
-    heard = re.sub(r"\W", "", mandarin.normalize(clean(row["text"]))) or "error: nothing to speak"
+    heard = re.sub(r"\W", "", zh.normalize(clean(row["text"]))) or "error: nothing to speak"
     assert heard in (row["expect"], *row.get("also_ok", []))
-    assert set(phones(mandarin, row["text"])) <= set(SYMBOLS_V1)
+    assert set(phones(zh, row["text"])) <= set(SYMBOLS_V1)
 
 
 SPELLED = word_map(
@@ -85,16 +85,16 @@ SPELLED = word_map(
 
 @pytest.mark.parametrize("text", SPELLED)
 def test_normalize(text):
-    assert mandarin.normalize(text) == SPELLED[text]
+    assert zh.normalize(text) == SPELLED[text]
 
 
 @pytest.mark.parametrize("text", ["100 200", "100，200", "100、200"])
 def test_listed_numbers_stay_apart(text):
-    assert mandarin.normalize(text) == "一百,二百"
+    assert zh.normalize(text) == "一百,二百"
 
 
 def test_a_number_too_long_to_name_is_read_in_digits():
-    assert mandarin.normalize("9" * 5000 + "个") == "九" * 5000 + "个"
+    assert zh.normalize("9" * 5000 + "个") == "九" * 5000 + "个"
 
 
 SAID = word_map(
@@ -114,28 +114,28 @@ def test_readings_and_tones(text):
 
 
 def test_every_listed_word_can_be_reached():
-    corrections = lists.readings(lists.DATA / "readings.txt")
+    corrections = readings("zh/readings.txt")
     assert all(len(word) == len(syllables) for word, syllables in corrections.items())
-    listed = [*corrections, *lists.word_list("neutral_tone.txt")]
+    listed = [*corrections, *word_list("zh/neutral_tone.txt")]
     assert [word for word in listed if len(words.cut(word)) > 1] == []
 
 
 def test_what_has_no_reading_is_named():
-    check_refusal(mandarin.normalize, "你好ありがとう", "U+3042 (あ)")
-    check_refusal(mandarin.phonemes, "𠮷野家", "U+20BB7")
-    check_refusal(mandarin.phonemes, "你好\ud800", "U+D800")
+    check_refusal(zh.normalize, "你好ありがとう", "U+3042 (あ)")
+    check_refusal(zh.phonemes, "𠮷野家", "U+20BB7")
+    check_refusal(zh.phonemes, "你好\ud800", "U+D800")
 
 
 def test_any_text_gives_table_phones_or_a_clean_error():
-    check_random_text(mandarin, SYMBOLS_V1)
+    check_random_text(zh, SYMBOLS_V1)
 
 
 def test_first_use_from_many_threads_is_silent_and_writes_nothing(tmp_path):
     script = (
         "from concurrent.futures import ThreadPoolExecutor\n"
-        "from stretto.models.text import cantonese, mandarin\n"
+        "from stretto.models.text import yue, zh\n"
         "read = lambda each: str(each.phonemes(each.normalize('銀行有2個人')))\n"
-        "print(len(set(ThreadPoolExecutor(8).map(read, [mandarin, cantonese] * 8))))"
+        "print(len(set(ThreadPoolExecutor(8).map(read, [zh, yue] * 8))))"
     )
     env = os.environ | {"TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
     done = subprocess.run(
@@ -210,9 +210,9 @@ def test_a_damaged_g2pw_folder_is_named(g2pw, name, content):
     if content:
         (g2pw / name).write_text(content, "utf-8")
     with pytest.raises(LoadError, match=re.escape(str(g2pw))):
-        mandarin.phonemes("你好", g2pw=g2pw)
+        zh.phonemes("你好", g2pw=g2pw)
 
 
 def test_g2pw_without_a_tokenizer_says_where_to_put_one(g2pw, tmp_path):
     with pytest.raises(LoadError, match=r"tokenizer\.json, inside it"):
-        mandarin.phonemes("你好", g2pw=g2pw.rename(tmp_path / "G2PWModel"))
+        zh.phonemes("你好", g2pw=g2pw.rename(tmp_path / "G2PWModel"))

@@ -8,13 +8,15 @@ from itertools import pairwise
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text import cuts, entries, segment
+from stretto.models.text import cuts, lexicon_lines, segment
 from stretto.models.text.clean import has_speech
 from stretto.models.text.frontend import FrontEnd
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.symbols import MARKS, SYMBOLS_V1, SYMBOLS_V2
 
-LEXICON = Lexicon(map(entries.parse, ["km K EY1", "May = might", "银行 yin2 hang2", "한 ㅎ ㅏ"]))
+LEXICON = Lexicon(
+    map(lexicon_lines.parse, ["km K EY1", "May = might", "银行 yin2 hang2", "한 ㅎ ㅏ"])
+)
 FRONT_END = FrontEnd(lexicon=LEXICON)
 METHODS = [None, *cuts.METHODS]
 ROUNDS = 150
@@ -101,7 +103,7 @@ def test_any_lexicon_line_is_an_entry_or_a_value_error():
     accepted = 0
     for _ in range(10 * ROUNDS):
         try:
-            entry = entries.parse(random_text(rng, fragments))
+            entry = lexicon_lines.parse(random_text(rng, fragments))
         except ValueError:
             continue
         if entry:

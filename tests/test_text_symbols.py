@@ -2,9 +2,10 @@ import hashlib
 
 import pytest
 
-from stretto.models.text.dictionary import dictionary
-from stretto.models.text.en import homographs, words
+from stretto.models.text.en import homographs
+from stretto.models.text.en.dictionary import dictionary
 from stretto.models.text.symbols import ARPABET, SYMBOLS_V1, SYMBOLS_V2, phone_ids
+from stretto.models.text.tables import readings
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_the_dictionary_gives_first_readings_without_comments():
 
 
 def test_every_listed_reading_is_arpabet():
-    readings = [*dictionary().values(), *words.lexicon().values()]
+    listed = [*dictionary().values(), *readings("en/readings.txt").values()]
     for entry in homographs.table().values():
-        readings += [entry.usual, entry.other]
-    assert all(reading and ARPABET.issuperset(reading) for reading in readings)
+        listed += [entry.usual, entry.other]
+    assert all(reading and ARPABET.issuperset(reading) for reading in listed)

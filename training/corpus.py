@@ -7,8 +7,8 @@ from pathlib import Path
 from teacher import Word
 
 from stretto.models.starter.tokens import PLACES
-from stretto.models.text import english
-from stretto.models.text.dictionary import dictionary
+from stretto.models.text import en
+from stretto.models.text.en.dictionary import dictionary
 from stretto.models.text.symbols import MARKS
 
 # Phones in a script, and the share of scripts that stop growing there.
@@ -28,7 +28,7 @@ def phrases(wordnet: Path) -> tuple[list[str], list[str]]:
 
 def read(text: str) -> list[Word]:
     """As the server's front end reads it, but with a comma for each pause and none at the end."""
-    words = english.pronounce(english.normalize(text))
+    words = en.pronounce(en.normalize(text))
     return _trimmed([(",",) if word[0] in MARKS else word for word in words if word])
 
 

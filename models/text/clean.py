@@ -5,7 +5,8 @@ import re
 import unicodedata
 
 # The insides of character classes.
-HAN = "々〇\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+HAN = "々〇" + IDEOGRAPHS
 KANA = "〆ぁ-ゖゝ-ゟァ-ヺー-ヿㇰ-ㇿｦ-ﾝ"
 HANGUL = "\u1100-\u11ff\u3131-\u318e가-힣"
 CJK = HAN + KANA + HANGUL

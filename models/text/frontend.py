@@ -1,7 +1,6 @@
 """From a caller's text to segments, and from a segment to phones.
 
-A segment is cleaned, respelled, divided by language and read. Everything here is safe to call from
-several threads, and takes time linear in the text.
+A segment is cleaned, respelled, divided by language and read.
 """
 
 from __future__ import annotations
@@ -13,7 +12,7 @@ from itertools import groupby
 from pathlib import Path
 
 from stretto.models.errors import InputError
-from stretto.models.text import cuts, english, languages, scripts, segment
+from stretto.models.text import cuts, en, languages, scripts, segment
 from stretto.models.text.clean import clean, is_speech, plain_characters
 from stretto.models.text.languages import NAMES, Reader, Run
 from stretto.models.text.lexicon import Lexicon
@@ -49,7 +48,7 @@ class FrontEnd:
 
     def warm(self, others: Iterable[str] = ()) -> None:
         """Load English, and those of these languages that can be spoken. The rest load on use."""
-        english.warm()
+        en.warm()
         for language in others:
             if language in NAMES and not self._refusal(language):
                 self._reader.read(language, languages.SAMPLES[language])

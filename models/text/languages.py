@@ -2,15 +2,17 @@
 
 import importlib
 import re
+from collections import defaultdict
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from stretto.models.errors import InputError
-from stretto.models.text import english, segment
-from stretto.models.text.clean import HAN
+from stretto.models.text import en, segment
 from stretto.models.text.en.alphabet import to_ascii
+from stretto.models.text.symbols import Phones
 
 NAMES = {"en": "English", "zh": "Mandarin", "ja": "Japanese", "ko": "Korean", "yue": "Cantonese"}
 SAMPLES = {
@@ -22,10 +24,8 @@ SAMPLES = {
 }
 
 _RARE_LETTER = re.compile(r"[^\W_A-Za-z0-9]")
-_REPEATED = re.compile(f"((?![々〇])[{HAN}])?々+")  # only Japanese reads the repeat mark itself
 _PROBE = 50  # characters
-
-Phones = tuple[str, ...]
+_readable: dict[str, set[str]] = defaultdict(set)  # by language, the letters read so far
 
 
 class Run(NamedTuple):
@@ -42,21 +42,21 @@ class Run(NamedTuple):
 
 class Reader:
     def __init__(self, *, v1: bool, g2pw: Path | None, dotted_initials: bool) -> None:
-        self.v1, self.g2pw, self.dotted_initials = v1, g2pw, dotted_initials
+        self._dotted_initials = dotted_initials
+        self._options = {"zh": {"v1": v1, "g2pw": g2pw}, "ja": {"v1": v1}, "ko": {}, "yue": {}}
 
     def read(self, language: str, text: str, *, normalize: bool = True) -> Run:
         """Only English can be read as it stands; the others are always normalised."""
         if language == "en":
-            text = english.normalize(text) if normalize else text
-            return Run("en", text, tuple(english.pronounce(text, dots=self.dotted_initials)))
-        module = importlib.import_module(_module_name(language))
-        options = {"g2pw": self.g2pw} if language == "zh" else {}
-        text = module.normalize(text if language == "ja" else _REPEATED.sub(r"\1\1", text))
-        return Run(language, text, tuple(module.phonemes(text, v1=self.v1, **options)))
+            text = en.normalize(text) if normalize else text
+            return Run("en", text, tuple(en.pronounce(text, dots=self._dotted_initials)))
+        module = _module(language)
+        text = module.normalize(text)
+        return Run(language, text, tuple(module.phonemes(text, **self._options[language])))
 
 
 def is_installed(language: str) -> bool:
-    return language == "en" or all(map(_has_package, _packages(language)))
+    return language == "en" or all(map(_has_package, _module(language).PACKAGES))
 
 
 def check_letters(language: str, text: str) -> None:
@@ -64,7 +64,7 @@ def check_letters(language: str, text: str) -> None:
     if language == "en":
         to_ascii(text)
         return
-    known = _readable(language)
+    known = _readable[language]
     letters = "".join(dict.fromkeys(c for c in _RARE_LETTER.findall(text) if c not in known))
     for start in range(0, len(letters), _PROBE):
         probe = letters[start : start + _PROBE]
@@ -88,17 +88,8 @@ def _can_read(language: str, text: str) -> bool:
     return True
 
 
-@cache
-def _readable(language: str) -> set[str]:
-    return set()
-
-
-def _module_name(language: str) -> str:
-    return f"stretto.models.text.{NAMES[language].lower()}"
-
-
-def _packages(language: str) -> tuple[str, ...]:
-    return tuple(importlib.import_module(_module_name(language)).PACKAGES)
+def _module(language: str) -> ModuleType:
+    return importlib.import_module(f"stretto.models.text.{language}")
 
 
 @cache

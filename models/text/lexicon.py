@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stretto.models.errors import LoadError
+from stretto.models.text.charsets import decode_text
 from stretto.models.text.clean import CJK, HANGUL
 from stretto.models.text.en.words import add_s
-from stretto.models.text.entries import Entry, Groups, parse
-from stretto.models.text.files import decode_text
+from stretto.models.text.lexicon_lines import Entry, Groups, parse
 
 MAX_BYTES = 8 << 20
 _LONGEST_INITIALISM = 3  # an entry for US or WHO should leave "us" and "who" alone

@@ -5,6 +5,8 @@ from functools import cache
 
 from stretto.models.text.tables import word_set
 
+Phones = tuple[str, ...]
+
 MARKS = ("!", ",", "-", ".", "?", "…")
 UNKNOWN = "UNK"
 

@@ -1,10 +1,9 @@
-"""Helpers that keep word tables short enough to read."""
+"""Word tables, as written in the source or in a language's `data` folder."""
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-
-DATA = Path(__file__).parent / "data"
 
 
 def word_set(words: str) -> frozenset[str]:
@@ -23,7 +22,24 @@ def any_of(options: Iterable[str]) -> str:
     return f"(?:{'|'.join(map(re.escape, ordered))})"
 
 
+def data_path(name: str) -> Path:
+    """Where a file such as "en/lexicon.txt" is."""
+    language, file = name.split("/")
+    return Path(__file__).parent / language / "data" / file
+
+
 def data_lines(name: str) -> Iterator[str]:
     """The lines of a data file that are neither blank nor comments."""
-    lines = (DATA / name).read_text(encoding="utf-8").splitlines()
+    lines = data_path(name).read_text(encoding="utf-8").splitlines()
     return (line for line in lines if line and not line.startswith("#"))
+
+
+@cache
+def word_list(name: str) -> frozenset[str]:
+    return word_set(" ".join(data_lines(name)))
+
+
+@cache
+def readings(name: str) -> dict[str, tuple[str, ...]]:
+    """A data file with a word and then its phones or syllables on each line."""
+    return {word: tuple(sounds) for word, *sounds in map(str.split, data_lines(name))}

@@ -1,1 +1,111 @@
-"""The parts of the English front end. Callers use `stretto.models.text.english`."""
+"""English text to GPT-SoVITS phones: `pronounce(normalize(text))`."""
+
+import re
+from collections.abc import Iterator
+
+from stretto.models.text.clean import plain_characters
+from stretto.models.text.en import abbreviations, capitals, dates, numbers, quantities, signs
+from stretto.models.text.en.alphabet import to_ascii
+from stretto.models.text.en.dictionary import dictionary
+from stretto.models.text.en.guess import guess
+from stretto.models.text.en.homographs import homograph_phones
+from stretto.models.text.en.words import is_known, spell, word_phones
+from stretto.models.text.symbols import MARKS, Phones
+
+# Each stage takes the dots, dashes and digits that it understands, and leaves the rest to the next.
+_STAGES = (
+    signs.ADDRESSES,
+    signs.DASHES,
+    abbreviations.RULES,
+    dates.RULES,
+    abbreviations.INITIALS,
+    quantities.RULES,
+    signs.SYMBOLS,
+)
+_NUMERIC_STAGES = (dates.RULES, quantities.RULES)
+
+_WORD = r"[A-Z](?:\.[A-Z](?![A-Za-z]))++|'?[A-Za-z]++(?:['-][A-Za-z]++)*+'?"
+_WORD_OR_PAUSE = re.compile(rf"{_WORD}|[!,.?…]")
+_TOKEN = re.compile(rf"{_WORD}|[-!,.?…\d]")
+_DIGIT = re.compile(r"\d")
+
+
+def warm() -> None:
+    """Load every data file, so that the first request does not wait for them."""
+    dictionary()
+    pronounce("read")
+    guess("warm")
+
+
+def normalize(text: str) -> str:
+    """The words to be said, and marks for the pauses. A lone capital is a letter's name.
+
+    Markdown is for `clean` to remove first.
+
+    Raises `InputError` for letters of another script, rather than leave their words out.
+    """
+    text = to_ascii(plain_characters(text))
+    has_digits = _DIGIT.search(text) is not None
+    for stage in _STAGES:
+        if has_digits or stage not in _NUMERIC_STAGES:
+            text = stage.apply(text)
+    tokens = capitals.resolve(_words_and_pauses(text))
+    return "".join(token if token in MARKS else " " + token for token in tokens).lstrip()
+
+
+def pronounce(normalized: str, *, dots: bool = False) -> list[Phones]:
+    """One tuple of phones for each word or mark, in order.
+
+    Text that was not normalised is read as it stands, with its digits one by one. With `dots`,
+    initials such as U.S keep a "." after each letter, as in GPT-SoVITS's training data.
+    """
+    tokens = list(_tokens(to_ascii(plain_characters(normalized))))
+    words = [token.lower() for token in tokens]
+    readings: list[Phones] = []
+    for index, (token, word) in enumerate(zip(tokens, words, strict=True)):
+        if token in MARKS:
+            readings.append((token,))
+        elif token == "A":
+            readings.append(spell(word))
+        elif "." in token:
+            ends_clause = index + 1 == len(tokens) or tokens[index + 1] in MARKS
+            readings.append(_initials(word, dots, ends_clause))
+        else:
+            readings.append(homograph_phones(words, index) or word_phones(word))
+    return readings
+
+
+def _initials(word: str, dots: bool, ends_clause: bool) -> Phones:
+    if not dots:
+        return spell(word.replace(".", ""))
+    phones = tuple(phone for letter in word.split(".") for phone in (*spell(letter), "."))
+    return phones[:-1] if ends_clause else phones
+
+
+def _words_and_pauses(text: str) -> list[str]:
+    """Keep one mark between words, and none before the first: the first that is not a comma."""
+    tokens: list[str] = []
+    for token in _WORD_OR_PAUSE.findall(text):
+        if token not in MARKS:
+            tokens.append(_unquoted(token))
+        elif tokens and tokens[-1] == ",":
+            tokens[-1] = token
+        elif tokens and tokens[-1] not in MARKS:
+            tokens.append(token)
+    return tokens
+
+
+def _tokens(text: str) -> Iterator[str]:
+    for token in _TOKEN.findall(text):
+        if token.isdigit():
+            yield numbers.digits(token)
+        elif token in MARKS or is_known(token.lower()):
+            yield token
+        else:
+            yield from _unquoted(token).split("-")
+
+
+def _unquoted(word: str) -> str:
+    """An outer apostrophe is a quotation mark, except in listed words such as 'em and goin'."""
+    bare = word.strip("'")
+    return word if len(bare) > 1 and bare != word and is_known(word.lower()) else bare

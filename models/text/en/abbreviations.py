@@ -3,11 +3,11 @@
 import re
 
 from stretto.models.text.en import numbers
-from stretto.models.text.en.rules import Match, Rules
+from stretto.models.text.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map, word_set
 
-RULES = Rules()
-INITIALS = Rules()  # a later stage, so that the dots of "a.m." are still there for reading times
+RULES = Rules(spaced=True)
+INITIALS = Rules(spaced=True)  # a later stage: reading times needs the dots of "a.m."
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August", "September"),

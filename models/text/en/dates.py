@@ -2,13 +2,12 @@
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.abbreviations import MONTHS, SHORT_DAYS, SHORT_MONTHS, full_stop
-from stretto.models.text.en.rules import Match, Rules
+from stretto.models.text.rules import DAY, Match, Rules
 from stretto.models.text.tables import any_of
 
-RULES = Rules()
+RULES = Rules(spaced=True)
 
 _MONTH = rf"(?P<month>{any_of(MONTHS)}\b|{any_of(SHORT_MONTHS)}\b\.?)"
-_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _TH = r"(?:st|nd|rd|th)?"
 _START = r"(?<![\w$£€])(?<!\d[-/.,:])"
 _END = r"(?![\w%]|[/.,:]\d)"
@@ -28,7 +27,7 @@ def _month_name(match: Match) -> str:
 
 
 @RULES.on(
-    rf"\b(?<![Tt]he )({any_of(SHORT_DAYS)})\.?(?=,? (?:(?:{_DAY}{_TH} (?:of )?)?{_MONTH}"
+    rf"\b(?<![Tt]he )({any_of(SHORT_DAYS)})\.?(?=,? (?:(?:{DAY}{_TH} (?:of )?)?{_MONTH}"
     r"|\d\d?/\d\d?/\d\d|[12]\d{3}-\d\d-\d\d))"
 )
 def _weekday(match: Match) -> str:
@@ -50,13 +49,13 @@ def _year_last(match: Match) -> str | None:
     return _date(first, second, match[4])
 
 
-@RULES.on(rf"(?<!\w)(?P<the>[Tt]he )?{_START}(?P<day>{_DAY}){_TH} (?:of )?{_MONTH}(?! {_DAY}\b)")
+@RULES.on(rf"(?<!\w)(?P<the>[Tt]he )?{_START}(?P<day>{DAY}){_TH} (?:of )?{_MONTH}(?! {DAY}\b)")
 def _day_then_month(match: Match) -> str:
     stop = full_stop(match) if match[0].endswith(".") else ""
     return f"{match['the'] or 'the '}{numbers.ordinal(match['day'])} of {_month_name(match)}{stop}"
 
 
-@RULES.on(rf"\b{_MONTH} (?P<day>{_DAY}){_TH}(?: ?[-–] ?(?P<last>{_DAY}){_TH})?{_END}")
+@RULES.on(rf"\b{_MONTH} (?P<day>{DAY}){_TH}(?: ?[-–] ?(?P<last>{DAY}){_TH})?{_END}")
 def _month_then_day(match: Match) -> str:
     days = (numbers.ordinal(day) for day in match.group("day", "last") if day)
     return f"{_month_name(match)} {' to '.join(days)}"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.models.text.symbols import ARPABET
-from stretto.models.text.tables import DATA
+from stretto.models.text.tables import data_path
 
 Floats = NDArray[np.float32]
 
@@ -27,9 +27,8 @@ class _Gru:
     def step(self, token: int, state: Floats) -> Floats:
         gates = 2 * len(state)
         given, carried = self.inputs[token], _product(self.weight, state) + self.bias
-        reset, update = (0.5 + 0.5 * np.tanh(0.5 * (given[:gates] + carried[:gates]))).reshape(
-            2, -1
-        )
+        sigmoid = 0.5 + 0.5 * np.tanh(0.5 * (given[:gates] + carried[:gates]))
+        reset, update = sigmoid.reshape(2, -1)
         candidate = np.tanh(given[gates:] + reset * carried[gates:])
         return candidate + update * (state - candidate)
 
@@ -49,7 +48,7 @@ def _product(matrix: Floats, vector: Floats) -> Floats:
 
 @cache
 def _network() -> _Network:
-    with np.load(DATA / "g2p_en.npz") as file:
+    with np.load(data_path("en/g2p_en.npz")) as file:
         weights = {name: file[name].astype(np.float32) for name in file.files}
 
     def gru(part: str) -> _Gru:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from stretto.models.text.en.words import Phones, add_s
+from stretto.models.text.en.words import add_s
+from stretto.models.text.symbols import Phones
 from stretto.models.text.tables import data_lines, word_set
 
 _BEFORE_VERB = word_set(
@@ -38,7 +39,7 @@ class _Homograph:
 @cache
 def table() -> dict[str, _Homograph]:
     entries = {}
-    for line in data_lines("homographs.txt"):
+    for line in data_lines("en/homographs.txt"):
         (word,), usual, other, cues = (tuple(field.split()) for field in line.split("|"))
         entries[word] = _Homograph(usual, other, frozenset(cues))
         if roles := frozenset(cues) & {"verb", "noun"}:

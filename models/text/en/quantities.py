@@ -4,10 +4,10 @@ import re
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.abbreviations import STREET
-from stretto.models.text.en.rules import Match, Rules
+from stretto.models.text.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map, word_set
 
-RULES = Rules()
+RULES = Rules(spaced=True)
 
 # One, several, one hundredth, several hundredths.
 _DOLLAR = ("dollar", "dollars", "cent", "cents")

@@ -4,12 +4,12 @@ import re
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.quantities import CURRENCIES
-from stretto.models.text.en.rules import Match, Rules
+from stretto.models.text.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map
 
-ADDRESSES = Rules()
-DASHES = Rules()
-SYMBOLS = Rules()
+ADDRESSES = Rules(spaced=True)
+DASHES = Rules(spaced=True)
+SYMBOLS = Rules(spaced=True)
 
 _IN_ADDRESS = word_map(
     """

@@ -1,14 +1,14 @@
 """The phones of one lower-case word, whether or not a dictionary has it."""
 
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 
-from stretto.models.text.dictionary import dictionary
+from stretto.models.text.en.dictionary import dictionary
 from stretto.models.text.en.guess import guess
-from stretto.models.text.tables import data_lines, word_map, word_set
+from stretto.models.text.symbols import Phones
+from stretto.models.text.tables import readings, word_map, word_set
 
-Phones = tuple[str, ...]
-
+_CORRECTIONS = "en/readings.txt"
 _VOICELESS = word_set("P T K F TH HH S SH CH")
 _SIBILANTS = word_set("S Z SH ZH CH JH")
 _CLITICS = word_map("'ll AH0 L, 've AH0 V, 're ER0, 'd D, n't AH0 N T")
@@ -38,15 +38,8 @@ _LONGEST_GUESS = 20  # letters; the network loses its place in longer words
 _LONGEST_WORD = 40
 
 
-@cache
-def lexicon() -> dict[str, Phones]:
-    """Additions and corrections to the dictionary."""
-    entries = (line.split() for line in data_lines("lexicon.txt"))
-    return {word: tuple(phones) for word, *phones in entries}
-
-
 def is_known(word: str) -> bool:
-    return word in lexicon() or word in dictionary()
+    return word in readings(_CORRECTIONS) or word in dictionary()
 
 
 def is_initialism(word: str) -> bool:
@@ -75,7 +68,7 @@ def word_phones(word: str) -> Phones:
 
 
 def _listed(word: str) -> Phones:
-    return lexicon().get(word) or dictionary().get(word, ())
+    return readings(_CORRECTIONS).get(word) or dictionary().get(word, ())
 
 
 @lru_cache(maxsize=8192)

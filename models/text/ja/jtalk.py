@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from stretto.models.errors import InputError
-from stretto.models.text.ja.written import HAN, unreadable
-from stretto.models.text.loading import once
+from stretto.models.text.cjk.characters import unreadable
+from stretto.models.text.clean import IDEOGRAPHS
+from stretto.models.text.once import once
 
 # Open JTalk copies a word's reading into a buffer of 1,024 bytes without checking its length.
 MOST_CHARACTERS = 100
@@ -19,7 +20,7 @@ MOST_CHARACTERS = 100
 logger = logging.getLogger(__name__)
 
 _lock = threading.Lock()
-_KANJI = re.compile(f"[{HAN}]")
+_KANJI = re.compile(f"[{IDEOGRAPHS}]")
 _PAUSE = "、"
 _READINGS = {"〇": "マル", "〆": "シメ", "ヶ": "ケ", "ヵ": "カ"}
 

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 
-from stretto.models.text.ja.quantities import Wording
-from stretto.models.text.ja.written import HAN, name_letters, plain
+from stretto.models.text.cjk.characters import name_letters, plain
+from stretto.models.text.cjk.wording import Wording
+from stretto.models.text.clean import IDEOGRAPHS
 from stretto.models.text.tables import word_map
 
-SCRIPT = f"ぁ-ゖゝゞァ-ヾ々〆〇{HAN}"
+SCRIPT = f"ぁ-ゖゝゞァ-ヾ々〆〇{IDEOGRAPHS}"
 
 _CURRENCIES = word_map("¥ 円, $ ドル, € ユーロ, £ ポンド, ₩ ウォン")
 _WORDING = Wording(
@@ -53,14 +54,19 @@ _RARE_KANA = str.maketrans(
     dict(zip("ㇰㇱㇲㇳㇴㇵㇶㇷㇸㇹㇺㇻㇼㇽㇾㇿ", "クシストヌハヒフヘホムラリルレロ", strict=True))
     | word_map("ヷ ヴァ, ヸ ヴィ, ヹ ヴェ, ヺ ヴォ, ゕ ヵ, ゖ ヶ, 〻 々")
 )
-_DRAWN_OUT = re.compile(f"(?<=[ぁ-ゖァ-ヶ])~(?![0-9{HAN}])")
+_DRAWN_OUT = re.compile(f"(?<=[ぁ-ゖァ-ヶ])~(?![0-9{IDEOGRAPHS}])")
 _REPEATED_KANA = re.compile("([ぁ-ゖァ-ヶ])([ゝゞヽヾ])")
 _SPACE_AT_NUMBER = re.compile(r"(?<=\d) (?=\D)|(?<=\D) (?=\d)")
 _ZERO_HOUR = re.compile(r"(?<![\d.])0(?=時)")
 
 
-def spoken(text: str) -> str:
-    text = _WORDING.spell_out(plain(text).translate(_RARE_KANA))
+def normalize(text: str) -> str:
+    """Kana, kanji, plain numbers and marks, with dates, money, units and signs spelled out.
+
+    Digits stay, since Open JTalk reads 10分 right but may take 十分 for another word.
+    Raises `InputError` for words in another script, rather than leave them out.
+    """
+    text = _WORDING.rules.apply(plain(text).translate(_RARE_KANA))
     text = _REPEATED_KANA.sub(_repeat, _DRAWN_OUT.sub("ー", text))
     text = _ZERO_HOUR.sub("零", _SPACE_AT_NUMBER.sub("", text))
     return name_letters(text, _NAMES, SCRIPT, "Japanese")

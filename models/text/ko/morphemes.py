@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stretto.models.text.loading import once
+from stretto.models.text.once import once
 
 # MeCab gives up on very long input, and is quadratic in a run of unknown characters.
 _PIECE = re.compile(r".{1,200}(?: |$)|.{200}")

@@ -2,7 +2,7 @@
 
 import re
 
-from stretto.models.text.ja.quantities import NUMBER_START
+from stretto.models.text.rules import START
 from stretto.models.text.tables import any_of, word_set
 
 DIGITS = "공일이삼사오육칠팔구"
@@ -27,7 +27,7 @@ _NUMBERED_THINGS = word_set("게이트 국도 문제 방 버스 선수 아이언
 _COUNTER = rf" ?({any_of(_COUNTERS)})(?=[^가-힣]|$|{any_of(_SUFFIXES)})"
 _COUNTED = re.compile(_COUNTER)
 _LABEL = re.compile(rf" ?(?:번 ?{any_of(_NUMBERED_THINGS)}|대 ?\d)")
-_RANGE = re.compile(rf"{NUMBER_START}(\d{{1,2}}) ?[-~] ?(?=\d{{1,2}}{_COUNTER})")
+_RANGE = re.compile(rf"{START}(\d{{1,2}}) ?[-~] ?(?=\d{{1,2}}{_COUNTER})")
 _NUMBER = re.compile(r"((?<![가-힣])제 ?)?(\d++)(?:\.(\d++))?")
 
 

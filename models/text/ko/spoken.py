@@ -2,8 +2,9 @@
 
 import re
 
-from stretto.models.text.ja.quantities import Wording
-from stretto.models.text.ja.written import HAN, name_letters, plain
+from stretto.models.text.cjk.characters import name_letters, plain, repeats_written_out
+from stretto.models.text.cjk.wording import Wording
+from stretto.models.text.clean import IDEOGRAPHS
 from stretto.models.text.ko import numbers
 from stretto.models.text.ko.morphemes import analyse
 from stretto.models.text.tables import word_map
@@ -59,15 +60,19 @@ _LAUGHTER = re.compile(plain("[ㅋㅎ]{2,}"))
 _LAUGHS = str.maketrans(plain("ㅋㅎ"), "크흐")
 _TEARS = re.compile("[\u116e\u1172\u1173](?:[._]?[\u116e\u1172\u1173])+")  # ㅠㅠ, ㅜ.ㅜ, ㅡㅡ
 _MIDDLE_DOT = str.maketrans("\u119e・", "··")  # the old vowel ㆍ is typed for it
-_GLOSS = re.compile(rf"(?<=[가-힣])\([{HAN}]++\)")
-_HANJA = re.compile(f"[{HAN}]+")
+_GLOSS = re.compile(rf"(?<=[가-힣])\([{IDEOGRAPHS}]++\)")
+_HANJA = re.compile(f"[{IDEOGRAPHS}]+")
 
 
-def spoken(text: str) -> str:
-    text = _TEARS.sub("", plain(text).translate(_MIDDLE_DOT))
+def normalize(text: str) -> str:
+    """Hangul, spaces and marks, with numbers, signs and hanja spelled out.
+
+    Raises `InputError` for words in another script, rather than leave them out.
+    """
+    text = _TEARS.sub("", repeats_written_out(plain(text)).translate(_MIDDLE_DOT))
     text = _LAUGHTER.sub(lambda match: match[0].translate(_LAUGHS), text)
     text = _HANJA.sub(_read_hanja, _GLOSS.sub("", text))
-    text = numbers.spell_numbers(_WORDING.spell_out(numbers.repeat_counters(text)))
+    text = numbers.spell_numbers(_WORDING.rules.apply(numbers.repeat_counters(text)))
     return re.sub(" +", " ", name_letters(text, _NAMES, "가-힣", "Korean"))
 
 

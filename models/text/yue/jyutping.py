@@ -1,15 +1,13 @@
 """Readings from ToJyutping, and the two phones that GPT-SoVITS makes of a syllable."""
 
 import re
-from pathlib import Path
 from typing import Any
 
-from stretto.models.text.loading import once
+from stretto.models.text.cjk.characters import unreadable
+from stretto.models.text.once import once
 from stretto.models.text.symbols import SYMBOLS_V2
-from stretto.models.text.zh.lists import readings
-from stretto.models.text.zh.spoken import unreadable
+from stretto.models.text.tables import readings
 
-_CORRECTIONS = Path(__file__).parent / "data" / "readings.txt"
 _PHONES = frozenset(SYMBOLS_V2)
 # A syllable with no consonant in front is cut all the same, where the training data cut it.
 _ONSET = re.compile("aa|a[iuk]|o[nuik]|uk|[gk]w|ng|.")
@@ -42,5 +40,5 @@ def _phones(syllable: str) -> tuple[str, str]:
 def _converter() -> Any:
     import ToJyutping
 
-    corrections = readings(_CORRECTIONS)
+    corrections = readings("yue/readings.txt")
     return ToJyutping.customize({word: " ".join(each) for word, each in corrections.items()})

@@ -44,8 +44,6 @@ MONTH_CUE = re.compile("(?<![个個])月 ?$")
 DURATION_CUE = re.compile("[了约約近达達过過有今] ?$")
 _CUE_CHARS = 6
 
-START = r"(?<!\d)(?<!\d\.)"
-NUMBER = r"\d++(?:\.\d++)?+"
 YEAR = r"(?:1\d|2[01])\d\d"
 CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
 TO = r" ?[-~–—] ?"

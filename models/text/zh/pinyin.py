@@ -4,13 +4,13 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from stretto.models.text.loading import once
+from stretto.models.text.cjk.characters import unreadable
+from stretto.models.text.once import once
 from stretto.models.text.symbols import SYMBOLS_V1
-from stretto.models.text.zh.lists import DATA, readings
-from stretto.models.text.zh.spoken import unreadable
+from stretto.models.text.tables import readings
 from stretto.models.text.zh.words import Syllable
 
-_CORRECTIONS = DATA / "readings.txt"
+_CORRECTIONS = "zh/readings.txt"
 _PHONES = frozenset(SYMBOLS_V1)
 _INITIAL = re.compile("[zcs]h|[^aeo]|")
 # Interjections that the table cannot spell take the nearest syllable that it can.

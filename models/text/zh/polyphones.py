@@ -5,7 +5,7 @@ This stands in for g2pW. A dictionary alone would always give such a character t
 
 from collections.abc import Callable
 
-from stretto.models.text.zh.lists import word_list
+from stretto.models.text.tables import word_list
 from stretto.models.text.zh.words import Word, tag
 
 _EDGE = Word("", "", [])
@@ -33,7 +33,7 @@ def choose(words: list[Word]) -> None:
 def _has_complement(text: str) -> bool:
     """跑得快 and 看得见, but not 获得者."""
     is_predicate = tag(text[0]) in ("v", "a")
-    return len(text) == 3 and is_predicate and text[:2] not in word_list("full_tone.txt")
+    return len(text) == 3 and is_predicate and text[:2] not in word_list("zh/full_tone.txt")
 
 
 def _is_adverb(word: Word) -> bool:

@@ -1,19 +1,15 @@
 """Spells out numbers and the signs around them: dates, times, money, units, codes and sums.
 
-The rules run in order, each taking the digits that it understands. To keep them linear, unbounded
-repeats are possessive and a match never starts inside a run of digits.
+The rules run in order, each taking the digits that it understands.
 """
 
 import re
-from collections.abc import Callable
 
+from stretto.models.text.rules import DAY, GROUPED, MONTH, NUMBER, START, Match, Rules
 from stretto.models.text.tables import any_of
 from stretto.models.text.zh import cues
-from stretto.models.text.zh.cues import CLOCK, MEASURE, NUMBER, START, TO, YEAR, follows, precedes
+from stretto.models.text.zh.cues import CLOCK, MEASURE, TO, YEAR, follows, precedes
 from stretto.models.text.zh.numerals import cardinal, count, digits, number
-
-Match = re.Match[str]
-Reader = Callable[[Match], str]
 
 _MIN_SERIAL_DIGITS = 8
 
@@ -21,33 +17,19 @@ _MIN_SERIAL_DIGITS = 8
 # has removed private-use characters, so it cannot come from the text.
 _CODE_ONE = "\ue000"
 
-_rules: list[tuple[re.Pattern[str], Reader | str]] = []
+_RULES = Rules()
 
 
 def spell_out(text: str, code_one: str) -> str:
     """The text without ASCII digits. `code_one` is the word for 1 in phone and room numbers."""
-    for pattern, reader in _rules:
-        text = pattern.sub(reader, text)
-    return text.replace(_CODE_ONE, code_one)
-
-
-def _rule(pattern: str) -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
-        _rules.append((re.compile(pattern, re.ASCII), reader))
-        return reader
-
-    return register
-
-
-def _replace(pattern: str, template: str) -> None:
-    _rules.append((re.compile(pattern, re.ASCII), template))
+    return _RULES.apply(text).replace(_CODE_ONE, code_one)
 
 
 def _code(text: str) -> str:
     return digits(text).replace("一", _CODE_ONE)
 
 
-@_rule(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})++(?!\d)")
+@_RULES.on(GROUPED)
 def _thousands(match: Match) -> str:
     plain = match[0].replace(",", "")
     # Without its commas, a long number that stands alone would look like a serial number.
@@ -60,37 +42,37 @@ def _stands_alone(match: Match) -> bool:
     return before not in (*cues.CURRENCIES, "-") and not precedes(cues.CONTINUED, match)
 
 
-@_rule(rf"{START}({YEAR})([-/.])(0?[1-9]|1[0-2])\2(0?[1-9]|[12]\d|3[01])(?!\.?\d)[日号號]?")
+@_RULES.on(rf"{START}({YEAR})([-/.])({MONTH})\2({DAY})(?!\.?\d)[日号號]?")
 def _date(match: Match) -> str:
     return f"{digits(match[1])}年{cardinal(match[3])}月{cardinal(match[4])}日"
 
 
-_replace(rf"{START}({YEAR})[-/](0[1-9]|1[0-2])(?![-/.]?\d)", r"\1年\2月")
-_replace(rf"(?<=[日号號月年]){TO}(?=\d|[一二][零九])", "至")
+_RULES.replace(rf"{START}({YEAR})[-/](0[1-9]|1[0-2])(?![-/.]?\d)", r"\1年\2月")
+_RULES.replace(rf"(?<=[日号號月年]){TO}(?=\d|[一二][零九])", "至")
 
 
-@_rule(rf"{START}({YEAR})(?:(?:{TO}|[到至])({YEAR}))? ?(?=[学學财財]?年|[届屆]|[赛賽]季)")
+@_RULES.on(rf"{START}({YEAR})(?:(?:{TO}|[到至])({YEAR}))? ?(?=[学學财財]?年|[届屆]|[赛賽]季)")
 def _years(match: Match) -> str:
     if match[1].endswith("00") and (follows(cues.DURATION_CUE, match) or precedes(cues.AGO, match)):
         return match[0]
     return "至".join(digits(year) for year in match.groups() if year)
 
 
-@_rule(rf"{START}(?<!-)({YEAR}){TO}({YEAR})(?![-.]?\d| ?{MEASURE})")
+@_RULES.on(rf"{START}(?<!-)({YEAR}){TO}({YEAR})(?![-.]?\d| ?{MEASURE})")
 def _span_of_years(match: Match) -> str:
     is_years = match[1] >= "19" and 0 < int(match[2]) - int(match[1]) < 100
     return f"{digits(match[1])}至{digits(match[2])}" if is_years else match[0]
 
 
-@_rule(rf"{START}[05-9]0(?=[后後](?![面来來再]))")
+@_RULES.on(rf"{START}[05-9]0(?=[后後](?![面来來再]))")
 def _generation(match: Match) -> str:
     return digits(match[0])
 
 
-_replace(rf"(?<=\d:\d\d){TO}(?={CLOCK})", "至")
+_RULES.replace(rf"(?<=\d:\d\d){TO}(?={CLOCK})", "至")
 
 
-@_rule(rf"{START}(?<!\d:)({CLOCK})(?::([0-5]\d))?(?!:?\d)")
+@_RULES.on(rf"{START}(?<!\d:)({CLOCK})(?::([0-5]\d))?(?!:?\d)")
 def _time(match: Match) -> str:
     if follows(cues.SCORE_CUE, match):
         return match[0]
@@ -105,12 +87,12 @@ def _clock_part(text: str) -> str:
     return digits(text) if "01" <= text <= "09" else cardinal(text)
 
 
-@_rule(rf"{START}({NUMBER}):(?=\d)")
+@_RULES.on(rf"{START}({NUMBER}):(?=\d)")
 def _ratio(match: Match) -> str:
     return number(match[1]) + "比"
 
 
-@_rule(
+@_RULES.on(
     rf"{START}(?:\+\d{{1,3}}[- ]\d{{3,4}}[- ]?\d{{4}}(?:[- ]?\d{{4}})?"
     r"|(?:\+86)?1[3-9]\d[- ]?\d{4}[- ]?\d{4}"
     r"|(?:0\d{2,3}[- ]|\(0\d{2,3}\) ?)\d{3,4}[- ]?\d{4}"
@@ -120,13 +102,13 @@ def _telephone(match: Match) -> str:
     return ",".join(map(_code, re.findall(r"\d+", match[0])))
 
 
-@_rule(rf"{START}(\d++)((?:\.\d++){{2,}}+)")
+@_RULES.on(rf"{START}(\d++)((?:\.\d++){{2,}}+)")
 def _version_or_address(match: Match) -> str:
     first = cardinal(match[1]) if len(match[1]) < 3 else digits(match[1])
     return first + digits(match[2]).replace(".", "点")
 
 
-@_rule(
+@_RULES.on(
     rf"({any_of(cues.CURRENCIES)}) ?({NUMBER})(?:{TO}\1?({NUMBER}))?"
     r"([十百千]?[万萬亿億]{1,2})?(?:[美港欧歐]?元|[块塊蚊])?"
 )
@@ -139,17 +121,17 @@ def _without_zero_cents(amount: str) -> str:
     return amount.rstrip("0").rstrip(".") if "." in amount else amount
 
 
-@_rule(rf"(?<=\d) ?({any_of(cues.CURRENCIES)})")
+@_RULES.on(rf"(?<=\d) ?({any_of(cues.CURRENCIES)})")
 def _currency_after(match: Match) -> str:
     return cues.CURRENCIES[match[1]]
 
 
-@_rule(rf"(?<=\d) ?({any_of(cues.UNITS)})(?![A-Za-z\d])")
+@_RULES.on(rf"(?<=\d) ?({any_of(cues.UNITS)})(?![A-Za-z\d])")
 def _unit(match: Match) -> str:
     return cues.UNITS[match[1]]
 
 
-@_rule(rf"{START}{NUMBER}(?: ?[-+*x×/÷] ?{NUMBER})++( ?=)?")
+@_RULES.on(rf"{START}{NUMBER}(?: ?[-+*x×/÷] ?{NUMBER})++( ?=)?")
 def _sum(match: Match) -> str:
     """Only an equals sign shows that - and / are not a range and a fraction."""
     if not match[1]:
@@ -158,17 +140,17 @@ def _sum(match: Match) -> str:
     return "".join(number(t) if t[0].isdigit() else cues.OPERATORS.get(t, t) for t in terms)
 
 
-@_rule(r"((?<=\d) ?[*x]|[<>]=?) ?(?=-?\d)")
+@_RULES.on(r"((?<=\d) ?[*x]|[<>]=?) ?(?=-?\d)")
 def _operator(match: Match) -> str:
     return cues.OPERATORS[match[1].strip()]
 
 
-@_rule(rf"{START}({NUMBER})\^(-?)(\d++)")
+@_RULES.on(rf"{START}({NUMBER})\^(-?)(\d++)")
 def _power(match: Match) -> str:
     return f"{number(match[1])}的{'负' if match[2] else ''}{cardinal(match[3])}次方"
 
 
-@_rule(rf"{START}(?<!\d-)\d++(?:-\d++)++(?!\.\d)")
+@_RULES.on(rf"{START}(?<!\d-)\d++(?:-\d++)++(?!\.\d)")
 def _hyphenated_code(match: Match) -> str:
     """Leaves a pair alone if it can be a range or a score."""
     parts = match[0].split("-")
@@ -184,33 +166,33 @@ def _hyphenated_code(match: Match) -> str:
     return match[0]
 
 
-_replace(rf"{START}({NUMBER})({TO}{NUMBER})([%‰])", r"\1\3\2\3")
-_replace(rf"(?<=[\d%‰度元米克万萬亿億岁歲点點]){TO}(?=-?\d)", "到")
-_replace(rf"(?<![A-Za-z\d])-(?={NUMBER}(?:到-?{NUMBER})? ?(?:[摄攝]氏)?度)", "零下")
+_RULES.replace(rf"{START}({NUMBER})({TO}{NUMBER})([%‰])", r"\1\3\2\3")
+_RULES.replace(rf"(?<=[\d%‰度元米克万萬亿億岁歲点點]){TO}(?=-?\d)", "到")
+_RULES.replace(rf"(?<![A-Za-z\d])-(?={NUMBER}(?:到-?{NUMBER})? ?(?:[摄攝]氏)?度)", "零下")
 
 
-@_rule(rf"(?:(?<![A-Za-z\d])(-))?{START}({NUMBER}) ?([%‰])")
+@_RULES.on(rf"(?:(?<![A-Za-z\d])(-))?{START}({NUMBER}) ?([%‰])")
 def _percentage(match: Match) -> str:
     amount = "百" if match[2] + match[3] == "100%" else number(match[2])
     return ("负" if match[1] else "") + cues.RATIOS[match[3]] + amount
 
 
-_replace(r"(?<![A-Za-z\d-])-(?=\d)", "负")
+_RULES.replace(r"(?<![A-Za-z\d-])-(?=\d)", "负")
 
 
-_replace(r"(?<=\d) (?=\d/\d(?!\d))", "又")
-_replace(r"(?<=\d) ++(?=\d)", ",")
+_RULES.replace(r"(?<=\d) (?=\d/\d(?!\d))", "又")
+_RULES.replace(r"(?<=\d) ++(?=\d)", ",")
 
 
-@_rule(rf"{START}({NUMBER})/({NUMBER})")
+@_RULES.on(rf"{START}({NUMBER})/({NUMBER})")
 def _fraction(match: Match) -> str:
     return f"{number(match[2])}分之{number(match[1])}"
 
 
-_replace(rf"(?<=[元块塊蚊米里克斤升次人个個转轉])/(?={MEASURE}|月)", "每")
+_RULES.replace(rf"(?<=[元块塊蚊米里克斤升次人个個转轉])/(?={MEASURE}|月)", "每")
 
 
-@_rule(NUMBER)
+@_RULES.on(NUMBER)
 def _number(match: Match) -> str:
     text = match[0]
     if "." in text:

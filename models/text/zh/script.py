@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from stretto.models.text.loading import once
+from stretto.models.text.clean import IDEOGRAPHS
+from stretto.models.text.once import once
 from stretto.models.text.zh.pinyin import has_reading
-from stretto.models.text.zh.spoken import HAN
 
 # OpenCC gets short pieces of Han text only, whatever else the input holds.
-_PIECE = re.compile(f"[{HAN}]{{1,200}}")
+_PIECE = re.compile(f"[{IDEOGRAPHS}]{{1,200}}")
 # OpenCC leaves these as they are, because simplified text can have them too.
 _VARIANTS = str.maketrans("妳牠祂", "你它他")
 _PARTICLE_ZHE = re.compile("(?<![显昭卓名原巨专编论译土遗合拙所])著(?![名作称述者])")

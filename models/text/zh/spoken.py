@@ -3,12 +3,12 @@
 import re
 import unicodedata
 
-from stretto.models.errors import InputError
-from stretto.models.text.clean import plain_characters
+from stretto.models.text.cjk.characters import repeats_written_out, unreadable
+from stretto.models.text.clean import IDEOGRAPHS, plain_characters
 from stretto.models.text.tables import word_map
 from stretto.models.text.zh.quantities import spell_out
 
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+MARK_OR_CLAUSE = re.compile(r"[-!,.?…]|[^-!,.?…]+")
 
 _SIGNS = word_map(
     "+ 加, × 乘, ÷ 除以, = 等于, ≠ 不等于, ≈ 约等于, ≤ 小于等于, ≥ 大于等于, ± 正负, √ 根号, "
@@ -26,25 +26,19 @@ _WORDS = str.maketrans(_SIGNS | _PAUSES)
 
 # Kept apart from the ASCII comma until the numbers are read: 100，200 is two of them.
 _WIDE_COMMA = str.maketrans("，", "、")
-_REPEATED = re.compile(f"([{HAN}])[々〻]")
 _ELLIPSIS = re.compile(r"\.{3,}|⋯")
 _DASH = re.compile("--+|——+")
-_OTHER_LETTERS = re.compile(rf"[^\W_{HAN}]+")
-_HAN = re.compile(f"[{HAN}]")
-_SILENT = re.compile(f"[^{HAN}!,.?…~]")
+_OTHER_LETTERS = re.compile(rf"[^\W_{IDEOGRAPHS}]+")
+_HAN = re.compile(f"[{IDEOGRAPHS}]")
+_SILENT = re.compile(f"[^{IDEOGRAPHS}!,.?…~]")
 
 
 def spoken(text: str, *, code_one: str) -> str:
     """Han characters, `!,.?…` and `~`, which each language treats in its own way."""
     text = plain_characters(text.translate(_WIDE_COMMA)).strip()
-    text = _DASH.sub("—", _ELLIPSIS.sub("…", _REPEATED.sub(r"\1\1", text)))
+    text = _DASH.sub("—", _ELLIPSIS.sub("…", repeats_written_out(text)))
     text = spell_out(text, code_one).translate(_WORDS)
     return _SILENT.sub("", _OTHER_LETTERS.sub(_letter_names, text))
-
-
-def unreadable(char: str, language: str) -> InputError:
-    shown = f"U+{ord(char):04X}" + (f" ({char})" if char.isprintable() else "")
-    return InputError(f"There is no {language} reading for the character {shown}.", "input")
 
 
 def _letter_names(match: re.Match[str]) -> str:

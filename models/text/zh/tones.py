@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from itertools import pairwise
 
+from stretto.models.text.tables import word_list
 from stretto.models.text.zh import bu_and_yi
-from stretto.models.text.zh.lists import word_list
 from stretto.models.text.zh.numerals import NUMERALS
 from stretto.models.text.zh.words import NEUTRAL, Syllable, Word, frequency
 
@@ -46,12 +46,12 @@ def _attach_er(words: list[Word]) -> list[Word]:
 
 def _neutral(word: Word, before: Word | None) -> None:
     text, syllables = word.text, word.syllables
-    full = word_list("full_tone.txt")
+    full = word_list("zh/full_tone.txt")
     if text[:2] in full and syllables[1].tone == NEUTRAL:
         syllables[1].tone = _FULL_TONES.get(text[1], NEUTRAL)
     if text[-2:] in full:
         return
-    listed = word_list("neutral_tone.txt")
+    listed = word_list("zh/neutral_tone.txt")
     for index in range(1, len(text)):
         pair = text[index - 1 : index + 1]
         is_last = index == len(text) - 1
@@ -146,7 +146,7 @@ def _ends_in_pair(foot: Foot) -> bool:
 def _has_erhua(word: Word) -> bool:
     """The table has no r-coloured finals, so 儿 stays a syllable and carries on the tone."""
     stem = word.text[:-1]
-    if not stem or word.text[-1] != "儿" or word.text[-2:] in word_list("full_tone.txt"):
+    if not stem or word.text[-1] != "儿" or word.text[-2:] in word_list("zh/full_tone.txt"):
         return False
     # jieba takes many words in 儿 for names. A name's stem is seldom a word itself.
     return word.tag not in ("a", "j", "nr") or (len(stem) > 1 and frequency(stem) > 0)

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from stretto.models.text.loading import once
+from stretto.models.text.once import once
 
 NEUTRAL = 5
 

@@ -10,26 +10,41 @@ from collections.abc import Callable
 Match = re.Match[str]
 Reader = Callable[[Match], str | None]
 
+# Parts of patterns, for numbers as more than one language writes them.
+START = r"(?<!\d)(?<!\d\.)"
+NUMBER = r"\d++(?:\.\d++)?+"
+GROUPED = r"(?<!\d)(?<!\d[.,])[1-9]\d{0,2}(?:,\d{3}(?!\d))++"
+MONTH = r"(?:1[0-2]|0?[1-9])"
+DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+
 
 class Rules:
-    """Readers, applied in the order of their definition. One that returns None declines."""
+    """Readers, applied in the order of their definition. One that returns None declines.
 
-    def __init__(self) -> None:
+    `spaced` is for a language that has spaces between its words.
+    """
+
+    def __init__(self, *, spaced: bool = False) -> None:
+        self._spaced = spaced
         self._rules: list[tuple[re.Pattern[str], Callable[[Match], str]]] = []
 
     def on(self, pattern: str) -> Callable[[Reader], Reader]:
         def register(reader: Reader) -> Reader:
-            def spaced(match: Match) -> str:
-                words = reader(match)
-                return match[0] if words is None else _set_apart(words, match)
-
-            self._rules.append((re.compile(pattern), spaced))
+            self.replace(pattern, reader)
             return reader
 
         return register
 
-    def replace(self, pattern: str, words: str) -> None:
-        self.on(pattern)(lambda _: words)
+    def replace(self, pattern: str, reading: Reader | str) -> None:
+        """A string may name the pattern's groups, as in `re.sub`."""
+
+        def read(match: Match) -> str:
+            words = match.expand(reading) if isinstance(reading, str) else reading(match)
+            if words is None:
+                return match[0]
+            return _set_apart(words, match) if self._spaced else words
+
+        self._rules.append((re.compile(pattern), read))
 
     def apply(self, text: str) -> str:
         for pattern, reader in self._rules:

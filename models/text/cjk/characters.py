@@ -1,19 +1,18 @@
-"""Characters as Japanese and Korean both treat them: one form for each, and names for strays."""
+"""One form for each character, names for stray letters, and the error for those with neither."""
 
 import re
 import unicodedata
 
 from stretto.models.errors import InputError
-from stretto.models.text.clean import plain_characters
+from stretto.models.text.clean import IDEOGRAPHS, plain_characters
 from stretto.models.text.symbols import MARKS
-
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 _PAUSES = {**dict.fromkeys(":;、·—–", ","), "。": "."}
 # Kana and Hangul saved in parts. Only these are composed: a whole string can take quadratic time.
 _IN_PARTS = re.compile("[ぁ-ヾ][\u3099\u309a]|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
 _ELLIPSIS = re.compile(r"\.{3,}|・{3,}|⋯")
 _REPEATED_MARK = re.compile(r"([^\w\s])\1+")
+_REPEAT_SIGN = re.compile(f"([{IDEOGRAPHS}])?[々〻]+")
 _FACE_PART = re.compile(r"(?<=[^\w\s(「\"'])[ωεДд](?=[^\w\s])")
 
 
@@ -24,6 +23,11 @@ def plain(text: str) -> str:
     text = text.translate({ord(char): _plain_character(char) for char in set(text)})
     text = _REPEATED_MARK.sub(r"\1", _ELLIPSIS.sub("…", _FACE_PART.sub("", text)))
     return re.sub(r"\s+", " ", text)
+
+
+def repeats_written_out(text: str) -> str:
+    """人々 as 人人. Only Japanese reads the sign itself."""
+    return _REPEAT_SIGN.sub(r"\1\1", text)
 
 
 def name_letters(text: str, names: dict[str, str], script: str, language: str) -> str:
@@ -48,8 +52,6 @@ def unreadable(char: str, language: str) -> InputError:
 
 
 def _plain_character(char: str) -> str:
-    if char.isdecimal():
-        return str(int(char))
     if unicodedata.category(char)[0] == "M":
         return ""
     return "~" if char in "〜〰∼" else char

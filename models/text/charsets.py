@@ -1,4 +1,4 @@
-"""Decodes text files as people save them."""
+"""Decodes a text file in whichever character set it was saved."""
 
 import codecs
 import re

@@ -32,7 +32,7 @@ def dictionary() -> Mapping[str, tuple[str, ...]]:
 
     Where the editions differ, 0.7b wins: GPT-SoVITS was trained on its readings.
     """
-    lines = chain(data_lines("cmudict.dict"), data_lines("cmudict-0.7b.dict"))
+    lines = chain(data_lines("en/cmudict.dict"), data_lines("en/cmudict-0.7b.dict"))
     entries = (line.partition(" ") for line in lines)
     # Later readings are listed as "word(2)".
     return _Readings({word: phones for word, _, phones in entries if not word.endswith(")")})

@@ -5,18 +5,14 @@ stay, because how a number is read depends on the counter that now follows it.
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from stretto.models.text.rules import DAY, GROUPED, MONTH, NUMBER, START, Match, Reader, Rules
 from stretto.models.text.tables import any_of
 
-NUMBER_START = r"(?<!\d)(?<!\d\.)"
-_NUMBER = rf"{NUMBER_START}\d++(?:\.\d++)?+"
-_MONTH = r"(1[0-2]|0?[1-9])"
-_DAY = r"(3[01]|[12]\d|0?[1-9])(?!\d)"
-
-_Replacement = str | Callable[[re.Match[str]], str]
+_NUMBER = START + NUMBER
+_MONTH, _DAY = f"({MONTH})", rf"({DAY})(?!\d)"
 
 
 @dataclass(frozen=True)
@@ -43,24 +39,19 @@ class Wording:
     units: dict[str, str]
     operators: dict[str, str]
 
-    def spell_out(self, text: str) -> str:
-        for pattern, replacement in self._rules:
-            text = pattern.sub(replacement, text)
-        return text
-
     @cached_property
-    def _rules(self) -> list[tuple[re.Pattern[str], _Replacement]]:
+    def rules(self) -> Rules:
         amount = rf"(?:\d++(?:\.\d++)?+[{self.myriads}]*+)++"
         weekday = rf"\([{self.weekdays}]\)"
-        rules: list[tuple[str, _Replacement]] = [
-            (r"(?<!\d)(?<!\d[.,])[1-9]\d{0,2}(?:,\d{3}(?!\d))++", lambda m: m[0].replace(",", "")),
-            (rf"{NUMBER_START}([12]\d{{3}})(?:[-/]|\. ?){_MONTH}(?:[-/]|\. ?){_DAY}", self._date),
+        readings: list[tuple[str, Reader | str]] = [
+            (GROUPED, lambda m: m[0].replace(",", "")),
+            (rf"{START}([12]\d{{3}})(?:[-/]|\. ?){_MONTH}(?:[-/]|\. ?){_DAY}", self._date),
             (rf"(?<![\d/])(){_MONTH}/{_DAY}(?= ?(?:{weekday}|{self.after_date}))", self._date),
             (rf"(?<=\d{self.date[2]})\.? ?{weekday}", self._weekday),
             (r"(?<!\d)(?<!\d:)([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?(?!\d)", self._time),
             (r"(?<=\d):(?=\d)", self._spaced(self.versus)),
-            (rf"{NUMBER_START}\d++(?:-\d++)++(?=(.?))", self._hyphenated),
-            (rf"{NUMBER_START}\d++(?:\.\d++){{2,}}+", self._version),
+            (rf"{START}\d++(?:-\d++)++(?=(.?))", self._hyphenated),
+            (rf"{START}\d++(?:\.\d++){{2,}}+", self._version),
             (rf"(?<![\d/])({_NUMBER})/(\d++)(?![/.]\d)", rf"\2{self.fraction}{self.space}\1"),
             (rf"({any_of(self.currencies)}) ?({amount})", self._money),
             (r"(\d[^\s\d~]{0,5}) ?~ ?(?=-?\d)", rf"\1{self.through} "),
@@ -73,24 +64,27 @@ class Wording:
                 lambda match: self._spaced(self.operators[match[1]]),
             ),
         ]
-        return [(re.compile(pattern), replacement) for pattern, replacement in rules]
+        rules = Rules()
+        for pattern, reading in readings:
+            rules.replace(pattern, reading)
+        return rules
 
     def _spaced(self, word: str) -> str:
         return self.space + word + self.space
 
-    def _date(self, match: re.Match[str]) -> str:
+    def _date(self, match: Match) -> str:
         parts = zip(match.groups(), self.date, strict=True)
         return self.space.join(f"{int(number)}{word}" for number, word in parts if number)
 
-    def _weekday(self, match: re.Match[str]) -> str:
+    def _weekday(self, match: Match) -> str:
         return self.space + match[0][-2] + self.weekday_suffix
 
-    def _time(self, match: re.Match[str]) -> str:
+    def _time(self, match: Match) -> str:
         hour, *rest = zip(map(int, match.groups("0")), self.time, strict=True)
         said = [hour, *(part for part in rest if part[0])]
         return self.space.join(f"{number}{word}" for number, word in said)
 
-    def _hyphenated(self, match: re.Match[str]) -> str:
+    def _hyphenated(self, match: Match) -> str:
         """A telephone number or postcode, a range before its counter, or else left alone."""
         first, second, *more = parts = match[0].split("-")
         is_code = len(parts[-1]) == 4 and len(match[0]) >= 8
@@ -101,10 +95,10 @@ class Wording:
         is_counted = match[1].isalpha() or match[1] in self.units
         return f"{first}~{second}" if rises and is_counted and not more else match[0]
 
-    def _version(self, match: re.Match[str]) -> str:
+    def _version(self, match: Match) -> str:
         return match[0].replace(".", self._spaced(self.point))
 
-    def _money(self, match: re.Match[str]) -> str:
+    def _money(self, match: Match) -> str:
         sign, amount = match.groups()
         if sign in "$€" and (price := re.fullmatch(r"(\d+)\.(\d\d)", amount)):
             whole, cents = price[1], int(price[2])
@@ -112,6 +106,6 @@ class Wording:
             return self.space.join([*said, f"{cents}{self.cents}"] if cents else said)
         return amount + self.currencies[sign]
 
-    def _unit(self, match: re.Match[str]) -> str:
+    def _unit(self, match: Match) -> str:
         word = self.units[match[2]]
         return word.format(match[1]) if "{}" in word else match[1] + self.space + word

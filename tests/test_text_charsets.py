@@ -1,6 +1,6 @@
 import pytest
 
-from stretto.models.text.files import decode_text
+from stretto.models.text.charsets import decode_text
 
 UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 

@@ -1,0 +1,1 @@
+"""What the Chinese, Japanese and Korean front ends share."""
