@@ -215,6 +215,18 @@ def test_a_voice_is_uploaded_and_its_name_stays_text(page, host):
     assert voices == [(3, " ".join(MARKUP.split()) + "!", "en")] * 9
 
 
+def test_a_warning_about_the_transcript_is_shown(page):
+    expect(page.get_by_label("Voice", exact=True)).to_have_value("default")  # the listing has come
+    answer = {"name": "default", "warnings": ["It does not match."]}
+    page.route("**/v1/audio/voices", lambda route: route.fulfill(json=answer), times=1)
+    press(page, "Add a voice")
+    page.get_by_label("Name").fill("misheard")
+    clip = {"name": "a.wav", "mimeType": "audio/wav", "buffer": wav(tone(3))}
+    page.get_by_label("Clip", exact=True).set_input_files(clip)
+    press(page, "Save voice")
+    expect(page.locator("#page-problem")).to_have_text("It does not match.")
+
+
 def test_a_voice_is_recorded(page, host):
     press(page, "Add a voice")
     page.get_by_label("Name").fill("recorded")

@@ -48,10 +48,10 @@ export async function listVoices() {
   return voices.map((voice) => voice.name);
 }
 
-/** Returns the name as the server spells it. */
+/** Returns the `name` as the server spells it, and a recogniser's `warnings` if there is one. */
 export async function createVoice(form) {
   const response = await call("v1/audio/voices", { method: "POST", body: form });
-  return (await response.json()).name;
+  return response.json();
 }
 
 /** Gives `onAudio` the speech's PCM bytes as they arrive. */

@@ -93,7 +93,9 @@ export function offerVoices(onSaved) {
     report("");
     byId("save-voice").disabled = true;
     try {
-      await onSaved(await save());
+      const { name, warnings = [] } = await save();
+      await onSaved(name);
+      if (warnings.length) write(byId("page-problem"), warnings.join(" "));
       form.reset();
       useClip(undefined);
       dialog.close();
