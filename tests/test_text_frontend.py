@@ -27,6 +27,8 @@ RUNS = {
     ("auto", "韓國은 나라다"): "ko:한국은 나라다",
     ("auto", "這裡很美"): "zh:这里很美",
     ("auto", "42"): "en:forty-two",
+    ("auto", "## XII."): "en:twelve.",
+    ("auto", "XX公司"): "en:X X | zh:公司",
     ("auto", "Fine ¯\\_(ツ)_/¯ really ಠ_ಠ (´・ω・`)"): "en:Fine really",
     ("auto", "It is (α) or (x^2, y^2)"): "en:It is, alpha, or, x squared, y squared,",
     ("auto_yue", "你好 Tom"): "yue:你好 | en:Tom",
@@ -106,6 +108,17 @@ def test_english_that_is_not_normalised_is_read_as_it_stands():
     assert phones("Room 42", normalize=False) == phones("Room four two")
 
 
+def test_a_face_is_silent_in_text_that_is_not_normalised():
+    assert phones("안녕(•ㅿ•)좋아", "auto", normalize=False) == phones("안녕 좋아", "auto")
+
+
+def test_markup_is_checked_if_it_is_going_to_be_read():
+    text = "See [this](https://example.com/Привет)."
+    assert FRONT_END.check(text, "auto") == "auto"
+    with pytest.raises(InputError, match="Cyrillic"):
+        FRONT_END.check(text, "auto", normalize=False)
+
+
 @pytest.mark.parametrize(
     ("options", "text", "mode", "message", "param"),
     [
@@ -131,7 +144,7 @@ def test_a_fault_at_the_end_of_a_long_text_is_found_at_once(options, text, mode,
 def test_a_missing_extra_gives_its_install_command(language, monkeypatch):
     monkeypatch.setattr(languages, "_has_package", lambda name: False)
     FRONT_END.warm([language])
-    FRONT_END.check("English needs no extra.", language)
+    assert phones("42", FRONT_END.check("English needs no extra.\n\n42", language)) == phones("42")
     with pytest.raises(InputError, match=rf"pip install 'stretto\[{language}\]'"):
         FRONT_END.check(languages.SAMPLES[language], language)
 

@@ -46,6 +46,12 @@ def test_sentences(segments):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_headings_and_labels_are_blocks(newline):
+    lines = ["Chapter 3", "Late", "### 1. Points", "**Plan**", "Rest", "**Step 1:** Mix Vol. II"]
+    assert list(split(newline.join(lines))) == lines
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_blocks_end_a_segment_and_wrapped_lines_do_not(newline):
     text = "# Title\nA wrapped\nsentence\n\nList:\n- one\n- two\n1. First\n2. Second"
     expected = [

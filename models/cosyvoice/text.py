@@ -18,7 +18,7 @@ from stretto.models.errors import InputError
 from stretto.models.request import Request
 from stretto.models.text import scripts, segment
 from stretto.models.text.clean import CJK, HAN, KANA, clean, has_speech
-from stretto.models.text.en import abbreviations, dates, quantities, signs
+from stretto.models.text.en import abbreviations, addresses, dates, quantities, signs
 from stretto.models.text.frontend import FrontEnd, Segment
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.tables import any_of
@@ -28,7 +28,7 @@ LANGUAGES = ("auto", "en", "zh", "yue", "ja", "ko", "de", "es", "fr", "it", "ru"
 MOST_TEXT_TOKENS = 500  # in a segment
 LONGEST_SPELLED = 2 * segment.LIMIT  # a segment that spelling out makes longer is cut again
 
-_ENGLISH = (signs.ADDRESSES, abbreviations.RULES, dates.RULES, quantities.RULES, signs.SYMBOLS)
+_ENGLISH = (addresses.RULES, abbreviations.RULES, dates.RULES, quantities.RULES, signs.SYMBOLS)
 _CHINESE = ("zh", "yue")
 _WIDE_MARKS = str.maketrans(",.!?:;\n", "，。！？：；。", "()【】")  # cleaning narrows them
 _LOOSE_MARKS = re.compile(r" ?(?:, ?){0,3}([,.!?])")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from stretto.models.text.clean import BLOCK_START, CJK, HAN, KANA, LINK, URL
+from stretto.models.text.clean import BLOCK_START, CJK, HAN, KANA, LINK, ONE_LINE_BLOCK, URL
 from stretto.models.text.en.abbreviations import dot_ends_sentence
 
 CLOSERS = r"[\"'”’»)\]*_」』）》】]*+"
@@ -19,8 +19,7 @@ _CLAUSE_END = re.compile(
     r"|\s[-–]+(?=\s)|\s(?=\()"
 )
 _NEW_BLOCK = re.compile(rf"{BLOCK_START}|[ \t]*+[\r\n]")
-_ONE_LINE_BLOCK = re.compile(r"\#{1,6}[ \t]|\|")
-_LIST_NUMBER = re.compile(r"(?:^|[.!?。] )[ \t]*+\d{1,3}\.\Z", re.M)
+_LIST_NUMBER = re.compile(r"(?:^|[.!?。] )[ \t]*+(?:\#{1,6} )?(?:\*\*)?\d{1,3}\.\Z", re.M)
 _LOWER_CASE_NEXT = re.compile(r"\s{1,8}[a-z]")
 # "March 3, 2021", and the Korean "2024. 6. 9."
 _INSIDE_DATE = re.compile(
@@ -46,7 +45,7 @@ def sentence_end(text: str, start: int, stop: int) -> int | None:
     """Where the sentence at `start` ends, if that is by `stop`."""
     for match in _SENTENCE_END.finditer(text, start, stop + 1):
         if match["newline"]:
-            if _NEW_BLOCK.match(text, match.end()) or _ONE_LINE_BLOCK.match(text, start):
+            if _NEW_BLOCK.match(text, match.end()) or ONE_LINE_BLOCK.match(text, start):
                 return match.start()
         elif match.end() <= stop and _ends_sentence(text, match) and is_open(text, match.end()):
             return match.end()

@@ -13,8 +13,17 @@ CJK = HAN + KANA + HANGUL
 
 URL = r"(?:https?://|www\.)(?:[.,;:!?]*+[-A-Za-z0-9_/%#=&~+@])++"
 
-# Matched at the start of a line. Segmenting uses it too, to tell a new block from a wrapped line.
-BLOCK_START = r"[ \t]*+(?:[-*+•‣◦▪][ \t]|\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~)"
+# Matched at the start of a line. Segmenting uses them too, to tell a new block from a wrapped line.
+BLOCK_START = (
+    r"[ \t]*+(?:[-*+•‣◦▪][ \t]|(?:\*\*)?\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~"
+    r"|\*\*[^*\n]{1,60}(?::\*\*|\*\*:))"
+)
+ONE_LINE_BLOCK = re.compile(
+    r"\#{1,6}[ \t]|\||(?:\*\*[^*\n]{1,100}+\*\*:?"
+    r"|(?:Chapter|CHAPTER|Part|PART|Book|BOOK) [A-Z\d][\w-]{0,20}+(?: ?[-:.—–].{0,60}+)?)"
+    r"[ \t\r]*+$",
+    re.M,
+)
 
 _LOOK_ALIKES = {
     **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
@@ -48,8 +57,9 @@ _BLOCK_START = re.compile(BLOCK_START)
 _QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d) *+)*+")
 _SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: ]*+")
 _LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪] ++(?:\[[ xX]\] )?)")
-_LIST_NUMBER = re.compile(r"\A(\d{1,3})[.)] (?=\S)")
+_LIST_NUMBER = re.compile(r"\A(?:\*\*)?(\d{1,3})[.)] (?=\S)")
 LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
+_FOOTNOTE = re.compile(r"\[\^\d{1,3}\]:?|(?<=[A-Za-z][.,])(?:\[\d{1,3}\])++")
 _TAG = re.compile(
     r"</?(?:a|b|i|u|p|br|hr|em|strong|code|pre|span|div|li|ul|ol|sub|sup|h[1-6])"
     r"(?: ++[\w-]++=\"[^\"<>]*+\")*+ ?/?>"
@@ -64,8 +74,7 @@ def clean(text: str) -> str:
     """Plain text, with one line for each paragraph, heading, list item or table row."""
     blocks: list[list[str]] = [[]]
     if not text.isascii():
-        text = _BARE_FACE.sub(" ", _FACE.sub(_without_face, text))
-        text = _COMMA_BETWEEN_NUMBERS.sub("、", text)
+        text = _COMMA_BETWEEN_NUMBERS.sub("、", without_faces(text))
     for line in plain_characters(text).split("\n"):
         line = line.strip()
         line = _QUOTE_MARKS.sub("", line, count=1)
@@ -75,7 +84,7 @@ def clean(text: str) -> str:
         if _BLOCK_START.match(line):
             blocks.append([])
         blocks[-1].append(_LIST_NUMBER.sub(r"\1, ", _LINE_MARK.sub("", line)))
-        if line.startswith(("#", "|")) or _SHORT_CJK_LINE.fullmatch(line):
+        if ONE_LINE_BLOCK.match(line) or _SHORT_CJK_LINE.fullmatch(line):
             blocks.append([])
     return "\n".join(filter(None, (_plain_block(" ".join(lines)) for lines in blocks)))
 
@@ -91,6 +100,10 @@ def without_markup(text: str) -> str:
     text = _TAG.sub(lambda tag: " " if _BREAKING_TAG.match(tag[0]) else "", text)
     text = _UNDERSCORES.sub("", _plain_block(text))
     return " ".join(_ENTITY.sub(lambda match: html.unescape(match[0]), text).split())
+
+
+def without_faces(text: str) -> str:
+    return _BARE_FACE.sub(" ", _FACE.sub(_without_face, text))
 
 
 def has_speech(text: str) -> bool:
@@ -110,7 +123,7 @@ def _without_face(match: re.Match[str]) -> str:
 
 
 def _plain_block(block: str) -> str:
-    block = _TAG.sub(" ", LINK.sub(r"\1", block))
+    block = _TAG.sub(" ", _FOOTNOTE.sub("", LINK.sub(r"\1", block)))
     block = _EMPHASIS.sub(lambda match: match["product"] or "", block)
     return " ".join(block.split())
 

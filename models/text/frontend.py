@@ -13,7 +13,8 @@ from pathlib import Path
 
 from stretto.models.errors import InputError
 from stretto.models.text import cuts, en, languages, scripts, segment
-from stretto.models.text.clean import clean, is_speech, plain_characters
+from stretto.models.text.clean import clean, is_speech, plain_characters, without_faces
+from stretto.models.text.en.abbreviations import heading_in_digits
 from stretto.models.text.languages import NAMES, Reader, Run
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.segment import Segment
@@ -53,7 +54,7 @@ class FrontEnd:
             if language in NAMES and not self._refusal(language):
                 self._reader.read(language, languages.SAMPLES[language])
 
-    def check(self, text: str, mode: str) -> str:
+    def check(self, text: str, mode: str, *, normalize: bool = True) -> str:
         """Raise the `InputError` that any part of the text would, without reading it all.
 
         Returns the mode to read its segments in. That is `mode`, unless the text as a whole shows
@@ -62,7 +63,7 @@ class FrontEnd:
         if not text.strip():
             raise InputError("The text is empty.", "input")
         parts = defaultdict(list)
-        for language, part in self._divide(self._lexicon.respell(clean(text)), mode):
+        for language, part in self._divide(self._prepared(text, normalize), mode):
             parts[language].append(part)
         texts = {language: " ".join(each) for language, each in parts.items()}
         if not any(map(is_speech, texts.values())):
@@ -71,6 +72,8 @@ class FrontEnd:
             self._require(language, joined)
             pieces = self._lexicon.split(joined, language)
             languages.check_letters(language, " ".join(p for p, phones in pieces if not phones))
+        if (named := mode.removeprefix("all_")) in NAMES and self._refusal(named):
+            return "auto"  # the text needs none of it, but a segment that is only a number would
         main = max(texts, key=lambda language: segment.size(texts[language]))
         return main if mode.startswith("auto") and texts.keys() - {"en"} == {main} else mode
 
@@ -98,8 +101,7 @@ class FrontEnd:
         `closed` ends it with a mark, and `padded` applies GPT-SoVITS's rules for short texts.
         """
         leads = text.startswith(cuts.LEAD)
-        text = text.removeprefix(cuts.LEAD)
-        text = self._lexicon.respell(clean(text) if normalize else plain_characters(text))
+        text = self._prepared(text.removeprefix(cuts.LEAD), normalize)
         runs = _joined(self._pieces(text, mode, normalize)) if is_speech(text) else []
         if not runs:
             return []
@@ -113,6 +115,11 @@ class FrontEnd:
         """The words and phones of a text, taken as one segment."""
         runs = self.read(text, self.check(text, mode))
         return "".join(run.normalized for run in runs), [p for run in runs for p in run.phones]
+
+    def _prepared(self, text: str, normalize: bool) -> str:
+        if not normalize:
+            return self._lexicon.respell(plain_characters(without_faces(text)))
+        return heading_in_digits(self._lexicon.respell(clean(text)))
 
     def _divide(self, text: str, mode: str) -> list[scripts.Stretch]:
         if mode not in self.modes:

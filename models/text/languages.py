@@ -43,7 +43,10 @@ class Run(NamedTuple):
 class Reader:
     def __init__(self, *, v1: bool, g2pw: Path | None, dotted_initials: bool) -> None:
         self._dotted_initials = dotted_initials
-        self._options = {"zh": {"v1": v1, "g2pw": g2pw}, "ja": {"v1": v1}, "ko": {}, "yue": {}}
+        self._options: dict[str, dict[str, object]] = {
+            "zh": {"v1": v1, "g2pw": g2pw},
+            "ja": {"v1": v1},
+        }
 
     def read(self, language: str, text: str, *, normalize: bool = True) -> Run:
         """Only English can be read as it stands; the others are always normalised."""
@@ -52,7 +55,7 @@ class Reader:
             return Run("en", text, tuple(en.pronounce(text, dots=self._dotted_initials)))
         module = _module(language)
         text = module.normalize(text)
-        return Run(language, text, tuple(module.phonemes(text, **self._options[language])))
+        return Run(language, text, tuple(module.phonemes(text, **self._options.get(language, {}))))
 
 
 def is_installed(language: str) -> bool:

@@ -17,6 +17,8 @@ GROUPED = r"(?<!\d)(?<!\d[.,])[1-9]\d{0,2}(?:,\d{3}(?!\d))++"
 MONTH = r"(?:1[0-2]|0?[1-9])"
 DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 
+_LONGEST_CUE = 20  # characters
+
 
 class Rules:
     """Readers, applied in the order of their definition. One that returns None declines.
@@ -50,6 +52,15 @@ class Rules:
         for pattern, reader in self._rules:
             text = pattern.sub(reader, text)
         return text
+
+
+def follows(cue: re.Pattern[str], match: Match) -> bool:
+    """Whether the cue, which must be anchored at its end, comes just before the match."""
+    return bool(cue.search(match.string, max(0, match.start() - _LONGEST_CUE), match.start()))
+
+
+def precedes(cue: re.Pattern[str], match: Match) -> bool:
+    return bool(cue.match(match.string, match.end()))
 
 
 def _set_apart(words: str, match: Match) -> str:

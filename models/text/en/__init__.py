@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator
 
 from stretto.models.text.clean import plain_characters
-from stretto.models.text.en import abbreviations, capitals, dates, numbers, quantities, signs
+from stretto.models.text.en import (
+    abbreviations,
+    addresses,
+    capitals,
+    dates,
+    numbers,
+    quantities,
+    signs,
+)
 from stretto.models.text.en.alphabet import to_ascii
 from stretto.models.text.en.dictionary import dictionary
 from stretto.models.text.en.guess import guess
@@ -14,10 +22,10 @@ from stretto.models.text.symbols import MARKS, Phones
 
 # Each stage takes the dots, dashes and digits that it understands, and leaves the rest to the next.
 _STAGES = (
-    signs.ADDRESSES,
-    signs.DASHES,
+    addresses.RULES,
     abbreviations.RULES,
     dates.RULES,
+    signs.DASHES,
     abbreviations.INITIALS,
     quantities.RULES,
     signs.SYMBOLS,

@@ -3,7 +3,7 @@
 import re
 
 from stretto.models.text.en import numbers
-from stretto.models.text.rules import Match, Rules
+from stretto.models.text.rules import Match, Rules, follows
 from stretto.models.text.tables import any_of, word_map, word_set
 
 RULES = Rules(spaced=True)
@@ -21,17 +21,18 @@ _TITLES = word_map(
     Mr mister, Mrs missus, Ms miz, Dr doctor, Prof professor, St saint, Mt mount, Ft fort,
     Rev reverend, Fr father, Hon honorable, Pres president, Gov governor, Sen senator,
     Rep representative, Gen general, Col colonel, Maj major, Capt captain, Lt lieutenant,
-    Sgt sergeant, Cpl corporal, Adm admiral
+    Sgt sergeant, Cpl corporal, Adm admiral, Messrs messers
     """
 )
-_NEVER_WORDS = word_set("Mr Mrs Ms Dr St Mt Prof Capt Lt Sgt Cpl")  # so the dot is optional
+_NEVER_WORDS = word_set("Mr Mrs Ms Dr St Mt Prof Capt Lt Sgt Cpl Messrs")  # so the dot is optional
 # After a name, two of the titles are places.
 _PLACES = {"St": "street", "Dr": "drive"}
 # Before a number.
 _LABELS = word_map(
     """
     no number, nos numbers, vol volume, fig figure, ch chapter, sec section, p page, pp pages,
-    eq equation, art article, ext extension, apt apartment, ver version, est established, ca circa
+    eq equation, art article, ext extension, apt apartment, ver version, est established, ca circa,
+    c circa, ste suite
     """
 )
 # These lead into what follows, so their dot never ends a sentence.
@@ -42,7 +43,8 @@ _ANYWHERE = word_map(
     """
     etc et cetera, Jr junior, Sr senior, Inc incorporated, Ltd limited, Corp corporation,
     Bros brothers, Ave avenue, Blvd boulevard, Rd road, Hwy highway, Dept department,
-    dept department, govt government, misc miscellaneous, Ph.D P H D, PhD P H D
+    dept department, govt government, misc miscellaneous, Esq esquire,
+    Ph.D P H D, PhD P H D
     """
 )
 _WORKDAYS = word_map(
@@ -89,6 +91,8 @@ def dot_ends_sentence(text: str, dot: int) -> bool:
     following = _NEXT_WORD.match(text, dot + 1)
     if following and following[1][0].isdigit() and word.lower() in _LABELS:
         return False
+    if word == "Vol" and following and re.fullmatch(_ROMAN, following[1]):
+        return False
     if word in _UNITS_WITH_DOT:
         return not (following and following[1].islower())
     if word in _PLACES or word in _ANYWHERE or word in _WITH_DOT or _INITIALS.fullmatch(word):
@@ -123,9 +127,9 @@ def _title(match: Match) -> str | None:
     return _TITLES[title] + ("" if following else full_stop(match))
 
 
-@RULES.on(rf"(?<![\w.])(?<!\d )((?i:{any_of(_LABELS)}))\. ?(?=\d)")
+@RULES.on(rf"(?<![\w.])(?:(?<!\d )|(?=ext))((?i:{any_of(_LABELS)}))\. ?(?=\d)")
 def _label(match: Match) -> str | None:
-    if match[1] in ("no", "art", "fig"):  # "I said no. 5 people left."
+    if match[1] in ("no", "art", "fig", "C"):  # "I said no. 5 people left."
         return None
     return _LABELS[match[1].lower()]
 
@@ -140,6 +144,16 @@ def _abbreviation(match: Match) -> str:
     return _ANYWHERE[match[1]] + full_stop(match)
 
 
+_CALENDAR = SHORT_DAYS | SHORT_MONTHS
+_DAY_OR_MONTH = any_of({*_CALENDAR, *_CALENDAR.values(), "May"})
+
+
+@RULES.on(rf"\b({_DAY_OR_MONTH})\.? ?[-–] ?({_DAY_OR_MONTH})\b")
+def _span_of_days_or_months(match: Match) -> str | None:
+    first, last = (_CALENDAR.get(name, name) for name in match.groups())
+    return f"{first} to {last}" if (first in MONTHS) == (last in MONTHS) else None
+
+
 @RULES.on(rf"\b({any_of(_WITH_DOT)})\.(?=,| [a-z\d(]| {any_of([*MONTHS, *SHORT_MONTHS])}\b)")
 def _dotted_abbreviation(match: Match) -> str:
     return _WITH_DOT[match[1]]
@@ -149,10 +163,13 @@ RULES.replace(r"\bw/o\b", "without")
 RULES.replace(r"\bw/(?= )", "with")
 RULES.replace(r"\b[Nn]/[Aa]\b", "N A")
 
-_ROMAN = r"(?=[LXVI])(?:XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[LXVI])"
+_ROMAN = r"(?=[CLXVI])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[CLXVI])"
+_ROMAN_HEADING = re.compile(rf"(?=[IVX]{{2,}}\.?\Z)({_ROMAN})(\.?)")
 _NUMBERED = word_set(
-    "Chapter Part Volume Book Act Scene Section Article Phase Stage Type Level War"
+    "Chapter Part Volume Vol Book Act Scene Section Article Phase Stage Type Level War"
 )
+_AFTER_WORD = re.compile(r"(?<!WORLD)(?<=\w) \Z")
+_ROYAL_TITLE = re.compile(r"\b(?:King|Queen|Pope|Emperor|Tsar) \Z")
 _MONARCHS = word_set(
     """
     Henry Edward George William Richard Charles James Elizabeth Mary Louis Philip John Paul Pius
@@ -161,17 +178,33 @@ _MONARCHS = word_set(
 )
 
 
-@RULES.on(rf"\b([A-Z][a-z]++) ({_ROMAN})\b(?!-|'[^s])")
-def _roman_numeral(match: Match) -> str | None:
+def heading_in_digits(segment: str) -> str:
+    """A Roman numeral that is a whole segment numbers a chapter or an item: "XII." is "12."."""
+    heading = _ROMAN_HEADING.fullmatch(segment)
+    return numbers.from_roman(heading[1]) + heading[2] if heading else segment
+
+
+@RULES.on(rf"\b((?i:{any_of(_NUMBERED)}))(?:(?<=Vol)\.)? ((?i:{_ROMAN}))\b(?!-|'[^s])")
+def _numbered_part(match: Match) -> str | None:
+    name, numeral = match.groups()
+    in_prose = name.islower() or (name.isupper() and follows(_AFTER_WORD, match))
+    if len(numeral) == 1 and (in_prose or numeral not in "IVX"):
+        return None  # "the book I read", "Part C"
+    if name.islower() and name != "chapter" and numeral.upper().strip("IVX"):
+        return None  # "type XL"
+    name = "Volume" if name == "Vol" else name.capitalize() if name.isupper() else name
+    return f"{name} {numbers.cardinal(numbers.from_roman(numeral.upper()))}"
+
+
+@RULES.on(rf"\b([A-Z][a-z]++) (?!X*C)({_ROMAN})\b(?!-|'[^s])")
+def _numbered_name(match: Match) -> str | None:
     name, numeral = match.groups()
     value = numbers.from_roman(numeral)
-    if name in _NUMBERED:
-        return f"{name} {numbers.cardinal(value)}"
-    if len(numeral) == 1 or numeral in ("XL", "XXX") or name in _OPENERS:
-        return None  # the pronoun, an initial, a size
-    if name in _MONARCHS:
+    is_letter = len(numeral) == 1 or numeral in ("XL", "XXX")  # the pronoun, an initial, a size
+    is_fifth = numeral == "V" and not match.string.startswith(".", match.end())
+    if name in _MONARCHS and (not is_letter or is_fifth or follows(_ROYAL_TITLE, match)):
         return f"{name} the {numbers.ordinal(value)}"
-    return f"{name} {numbers.cardinal(value)}"
+    return None if is_letter or name in _OPENERS else f"{name} {numbers.cardinal(value)}"
 
 
 @INITIALS.on(

@@ -2,7 +2,7 @@
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.abbreviations import MONTHS, SHORT_DAYS, SHORT_MONTHS, full_stop
-from stretto.models.text.rules import DAY, Match, Rules
+from stretto.models.text.rules import DAY, MONTH, Match, Rules
 from stretto.models.text.tables import any_of
 
 RULES = Rules(spaced=True)
@@ -35,6 +35,11 @@ def _weekday(match: Match) -> str:
     return SHORT_DAYS[match[1]]
 
 
+_ANY_MONTH = rf"{any_of([*MONTHS, *SHORT_MONTHS])}\b\.?"
+_NAMED_DAY = rf"(?:{_ANY_MONTH} {DAY}{_TH}\b|{DAY}{_TH} {_ANY_MONTH})"
+RULES.replace(rf"\b({_NAMED_DAY}(?:,? \d{{4}})?) ?[-–] ?(?={_NAMED_DAY})", r"\1 to")
+
+
 @RULES.on(rf"{_START}([12]\d{{3}})([-/])(\d\d?)\2(\d\d?)(?:T(?={_CLOCK})|(?!-\d){_END})")
 def _year_first(match: Match) -> str | None:
     return _date(int(match[3]), int(match[4]), match[1])
@@ -47,6 +52,18 @@ def _year_last(match: Match) -> str | None:
     if first > 12 or (match[2] == "." and second <= 12):
         first, second = second, first
     return _date(first, second, match[4])
+
+
+@RULES.on(
+    rf"\b(?:(?P<sure>[Dd]ue|[MTWFS][a-z]+day,?)|(?i:on|by|until|since|before|after|through)) "
+    rf"(?P<month>{MONTH})/(?P<day>{DAY}){_END}(?! of\b|[\"-])"
+)
+def _without_year(match: Match) -> str | None:
+    """Only after a word that leads to a date. After "by" or "on", 3/4 is still a fraction."""
+    month, day = int(match["month"]), int(match["day"])
+    if not match["sure"] and month < day and match["day"] in ("2", "3", "4", "8"):
+        return None
+    return f"{match[0].split()[0]} {MONTHS[month - 1]} {numbers.ordinal(str(day))}"
 
 
 @RULES.on(rf"(?<!\w)(?P<the>[Tt]he )?{_START}(?P<day>{DAY}){_TH} (?:of )?{_MONTH}(?! {DAY}\b)")
@@ -67,7 +84,9 @@ def _month_then_year(match: Match) -> str:
 
 
 RULES.replace(
-    rf"(?:(?<=:\d\d)|(?<=[\d ][AaPp][Mm])) ?[-–] ?(?={_CLOCK}|\d\d? ?[AaPp]\.?[Mm]\b)", "to"
+    rf"(?:(?<=:\d\d)|(?<=[\d ][AaPp][Mm])|(?<=\.[Mm]\.)) ?[-–] ?"
+    rf"(?={_CLOCK}|\d\d? ?[AaPp]\.?[Mm]\b)",
+    "to",
 )
 RULES.replace(r"(?<=\d)[-–](?=\d\d?(?::\d\d)? ?[AaPp]\.?[Mm]\b)", "to")
 
@@ -98,6 +117,15 @@ def _time(match: Match) -> str:
 def _clock(hour: int, minute: int) -> str:
     spoken_hour = numbers.cardinal(str(hour % 12 or 12))
     return f"{spoken_hour} {numbers.pair(minute)}" if minute else spoken_hour
+
+
+@RULES.on(rf"{_START}(\d\d?)h ?([0-5]?\d)m(?:in)?\b")
+def _duration(match: Match) -> str:
+    hours, minutes = (numbers.cardinal(number) for number in match.groups())
+    return f"{hours} hour{'s' * (hours != 'one')} {minutes} minute{'s' * (minutes != 'one')}"
+
+
+RULES.replace(r"(?<!\S)'0(?=[1-9]\b(?!'))", "oh")
 
 
 # "30s" alone is seconds; after these words it is a decade.

@@ -15,7 +15,7 @@ _SCALES = (
 _IRREGULAR_ORDINALS = word_map(
     "one first, two second, three third, five fifth, eight eighth, nine ninth, twelve twelfth"
 )
-_ROMAN = {"I": 1, "V": 5, "X": 10, "L": 50}
+_ROMAN = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
 _YEARS = range(1100, 2100)
 _LONGEST_QUANTITY = 9  # significant digits; more, with no commas, is an identifier
 
@@ -57,7 +57,7 @@ def ordinal(written: str) -> str:
 
 
 def year(written: str) -> str:
-    """Four digits, read in pairs where people do."""
+    """Three or four digits, read in pairs where people do."""
     century, rest = divmod(int(written), 100)
     if century % 10 == 0 and rest < 10:
         return cardinal(written)
@@ -94,7 +94,7 @@ def bare(written: str) -> str:
 
 
 def from_roman(numeral: str) -> str:
-    """A Roman numeral under 90, in digits."""
+    """A Roman numeral under 400, in digits."""
     values = [_ROMAN[letter] for letter in numeral]
     following = [*values[1:], 0]
     return str(sum(-a if a < b else a for a, b in zip(values, following, strict=True)))

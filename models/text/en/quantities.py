@@ -4,7 +4,7 @@ import re
 
 from stretto.models.text.en import numbers
 from stretto.models.text.en.abbreviations import STREET
-from stretto.models.text.rules import Match, Rules
+from stretto.models.text.rules import Match, Rules, follows
 from stretto.models.text.tables import any_of, word_map, word_set
 
 RULES = Rules(spaced=True)
@@ -51,20 +51,21 @@ _NUMBER = r"(?:(?:\d{1,3}(?:,\d{3}(?!\d))++|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 _CURRENCY = any_of(CURRENCIES)
 _UNIT = any_of(_UNITS)
 _SCALE = r"(?:[ -](?P<scale>thousand|[mb]illion|trillion)\b|(?P<short>(?i:[mb]n|[kmbt]))\b)?"
-_PER = rf"(?:/(?P<per>{any_of([*_UNITS, *_PERIODS, 'mo'])})(?P<squared>\^2)?(?!\w))?"
+_PER = rf"(?P<per>/{any_of([*_UNITS, *_PERIODS, 'mo'])}(?:\^2)?(?!\w))?"
+_PER_ANYTHING = r"(?P<per>(?:/[A-Za-z]++(?:\^2)?(?!\w))*+)"
+_ARTICLE = re.compile(r"(?:\ban?|(?<!\w )\bAn?) \Z")
 
 
 def _per(match: Match) -> str:
-    if not match["per"]:
-        return ""
-    unit = "month" if match["per"] == "mo" else _UNITS.get(match["per"], match["per"])
-    return f" per {unit}{' squared' if match['squared'] else ''}"
+    divisors = re.findall(r"(\w+)(\^2)?", match["per"] or "")
+    names = (("month" if unit == "mo" else _UNITS.get(unit, unit), two) for unit, two in divisors)
+    return "".join(f" per {name}{' squared' * bool(two)}" for name, two in names)
 
 
 @RULES.on(
-    r"(?<![\w.-])(?:(?:\+\d{1,3}[ .-]?|1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[.-]\d{4}"
+    r"(?<![\w.-])(?:(?:\+\d{1,3}[ .-]?|1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
     r"|\d{3}-(?!\d\d00)\d{4}|\d{3}-\d\d-\d{4}|\d{4}(?:[ -]\d{4}){3}|\d{5}-(?!\d\d00)\d{4}"
-    r"|\+\d{1,3}(?:[ -]\d{2,6}){2,5})(?![-.]?\d)"
+    r"|\+\d{1,3}(?:[ -]\d{2,6}){2,5}|1-8\d\d(?=-[A-Z]))(?![-.]?\d)"
 )
 def _phone_number(match: Match) -> str:
     groups = ", ".join(map(numbers.digits, re.findall(r"\d+", match[0])))
@@ -82,6 +83,19 @@ def _version(match: Match) -> str | None:
 @RULES.on(r"(?i:\b(call|dial|pin|zip|code|extension)((?: code| is|:)?) )(\d{3,}+)(?![\w%]|[.,]\d)")
 def _code(match: Match) -> str:
     return f"{match[1]}{match[2]} {numbers.digits(match[3])}"
+
+
+_IDENTIFIED = any_of(
+    word_set("account booking card case confirmation invoice order phone policy reference tracking")
+)
+
+
+@RULES.on(
+    rf"(\b(?i:{_IDENTIFIED} (?:number|#)|(?:card|account|visa) ending (?:in|with))|\bID|\bBox"
+    r"|#(?=\d{5}))( is|:)? ?(\d{4,}+)(?![\w%]|[-.,]\d)"
+)
+def _identifier(match: Match) -> str:
+    return f"{match[1].replace('#', 'number')}{match[2] or ''} {numbers.digits(match[3])}"
 
 
 RULES.replace(r"(?<=\d) ?[-–] ?(?=-?[\d.]{1,20} ?=)", "minus")
@@ -102,14 +116,15 @@ def _scientific(match: Match) -> str:
 
 @RULES.on(
     rf"(?:\bUS)?(?P<sign>{_CURRENCY}|\b{any_of(_CURRENCY_CODES)}) ?(?P<amount>{_NUMBER})"
-    rf"(?:[-–](?P<upper>{_NUMBER}))?{_SCALE}{_PER}"
+    rf"(?:[-–](?P<upper>{_NUMBER}))?{_SCALE}{_PER_ANYTHING}"
     rf"(?P<range> ?[-–] ?(?={_CURRENCY}))?(?:[ -](?P<name>(?:dollar|pound|euro)s?)\b)?"
     r"(?P<hyphen>-(?=[A-Za-z]))?"
 )
 def _money(match: Match) -> str:
     names = CURRENCIES[_CURRENCY_CODES.get(match["sign"], match["sign"])]
     other_word = f" {match['name']}" if match["name"] not in (None, *names) else ""
-    if match["hyphen"] or match["name"] == names[0] or f"-{match['scale']}" in match[0]:
+    is_joined = match["hyphen"] or f"-{match['scale']}" in match[0]
+    if is_joined or match["name"] == names[0] or follows(_ARTICLE, match):
         names = tuple(name for name in names[::2] for _ in range(2))  # it describes a noun
     scale = match["scale"] or _MULTIPLIERS.get((match["short"] or "").lower())
     if scale or match["upper"]:
@@ -143,9 +158,24 @@ def _range(match: Match) -> str:
     return f"{match[1]} to"
 
 
+RULES.replace(r"(?<=\d ft )(\d\d?) in\b(?! [a-z])", r"\1in")
+
+
 @RULES.on(r"\b(\d)' ?(\d\d?)(?:\"|''|(?!\w))")
 def _height(match: Match) -> str:
     return f"{numbers.cardinal(match[1])} foot {numbers.cardinal(match[2])}"
+
+
+_RATING = re.compile(r"(?i)\b(?:rated|rating|scored?|g[ai]ve it)(?: it| of| is|:)?(?: an?)? \Z")
+
+
+@RULES.on(r"(?<![\w./])(\d{1,3}(?:\.\d\d?)?)/(5|10|100)(?![\w/]|\.\d)( stars?\b)?")
+def _rating(match: Match) -> str | None:
+    is_rating = match[3] or "." in match[1] or match[1] == match[2] or follows(_RATING, match)
+    return f"{match[1]} out of {match[2]}{match[3] or ''}" if is_rating else None
+
+
+RULES.replace(r"(?<![\w/])0([1-9])/(\d\d)(?![\w/])", r"oh \1 \2")  # a date, or when a card expires
 
 
 @RULES.on(
@@ -165,6 +195,7 @@ def _fraction(match: Match) -> str | None:
 
 
 RULES.replace(r"\b24/7\b", "twenty-four seven")
+RULES.replace(r"\b50/50\b", "fifty-fifty")
 RULES.replace(r"(?<=\d)/(?=\d)", "over")
 RULES.replace(r"(?<=\d):(?=\d\b)", "to")
 

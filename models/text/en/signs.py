@@ -1,48 +1,17 @@
-"""Reads addresses, symbols and punctuation."""
+"""Reads symbols and punctuation."""
 
-import re
-
-from stretto.models.text.en import numbers
 from stretto.models.text.en.quantities import CURRENCIES
 from stretto.models.text.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map
 
-ADDRESSES = Rules(spaced=True)
 DASHES = Rules(spaced=True)
 SYMBOLS = Rules(spaced=True)
 
-_IN_ADDRESS = word_map(
-    """
-    . dot, / slash, @ at, - dash, _ underscore, : colon, ? question mark, = equals, & and, # hash,
-    + plus, % percent, ~ tilde
-    """
-)
-_DOMAINS = "com|org|net|edu|gov|io|ai|dev|app|info|co|uk|de|fr|ca|au|eu|cn|jp|tv|ly"
-_HOST = r"[A-Za-z\d-]++(?:\.[A-Za-z\d-]++)"
-_TAIL = r"[^\s<>\"()\[\]|—]*+"
-
-
-@ADDRESSES.on(
-    rf"\b(?:https?://|(?=www\.\w))(?P<url>\w{_TAIL})"
-    rf"|(?<![\w.+-])(?P<mail>\w[\w.+-]*+@{_HOST}++)"
-    rf"|(?<![\w.-])(?P<site>(?:[A-Za-z\d-]++\.){{1,6}}(?:{_DOMAINS})\b(?:/{_TAIL})?)"
-)
-def _address(match: Match) -> str:
-    written = match["url"] or match["mail"] or match["site"]
-    address = written.rstrip(".,;:!?'/")
-    words = []
-    for part in re.findall(r"[A-Za-z]+|\d+|\S", address):
-        if part.isdigit():
-            part = numbers.bare(part) if len(part) <= 4 else numbers.digits(part)
-        elif part in ("a", "io", "de", "ca", "au", "ly", "id"):
-            part = " ".join(part.upper())
-        words.append(_IN_ADDRESS.get(part, part))
-    return " ".join(words) + written[len(address) :].lstrip("/")
-
-
 # A dash between two numbers is left for the rules that read ranges and sums.
 DASHES.replace(r"—|--++|(?<=[A-Za-z])–(?=[A-Za-z])", ",")
-DASHES.replace(r"(?<![\d%])(?<![\d ][AaPp][Mm])(?<!\.[Mm]\.) [-–] | [-–] (?![-\d$£€])", ",")
+DASHES.replace(r"(?<![\d%]) [-–] | [-–] (?![-\d$£€])", ",")
+# A stammer that opens a speech, as in "W-what?", would be said as the letter's name.
+DASHES.replace(r'(?<=")(?i:([b-df-hj-np-tv-z]h?)-(?:\1-){0,4}(?=\1))(?!day|test)(?=[a-z]{2})', "")
 
 _NAMES = word_map(
     """
@@ -66,6 +35,7 @@ def _optional_plural(match: Match) -> str:
     return match[1] + "s"
 
 
+SYMBOLS.replace(r"(?<=[A-Za-z]{3}) > (?=[A-Z][a-z])", ",")  # a path through menus
 SYMBOLS.replace(r"(?<=\w) < ", "less than")
 SYMBOLS.replace(r"(?<=\w) > ", "greater than")
 SYMBOLS.replace(r"(?<=\b[A-G])#", "sharp")

@@ -42,7 +42,6 @@ SCORE_CUE = re.compile(r"比[分例数數][是为為係: ]{0,3}$")
 ORDINAL_CUE = re.compile("第 ?$")
 MONTH_CUE = re.compile("(?<![个個])月 ?$")
 DURATION_CUE = re.compile("[了约約近达達过過有今] ?$")
-_CUE_CHARS = 6
 
 YEAR = r"(?:1\d|2[01])\d\d"
 CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
@@ -53,11 +52,3 @@ AGO = re.compile("年(?:前|以前|之久|的?[历歷]史)")
 RANKED = re.compile(f" ?{_RANK}")
 CONTINUED = re.compile(r"\.\d| ?[-~%‰A-Za-z]")
 HOUSED = re.compile(f" ?{_ROOM}")
-
-
-def follows(cue: re.Pattern[str], match: re.Match[str]) -> bool:
-    return bool(cue.search(match.string, max(0, match.start() - _CUE_CHARS), match.start()))
-
-
-def precedes(cue: re.Pattern[str], match: re.Match[str]) -> bool:
-    return bool(cue.match(match.string, match.end()))

@@ -5,10 +5,20 @@ The rules run in order, each taking the digits that it understands.
 
 import re
 
-from stretto.models.text.rules import DAY, GROUPED, MONTH, NUMBER, START, Match, Rules
+from stretto.models.text.rules import (
+    DAY,
+    GROUPED,
+    MONTH,
+    NUMBER,
+    START,
+    Match,
+    Rules,
+    follows,
+    precedes,
+)
 from stretto.models.text.tables import any_of
 from stretto.models.text.zh import cues
-from stretto.models.text.zh.cues import CLOCK, MEASURE, TO, YEAR, follows, precedes
+from stretto.models.text.zh.cues import CLOCK, MEASURE, TO, YEAR
 from stretto.models.text.zh.numerals import cardinal, count, digits, number
 
 _MIN_SERIAL_DIGITS = 8
