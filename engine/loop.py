@@ -12,6 +12,7 @@ from stretto.engine.device.host import prepare_device_thread
 from stretto.engine.device.worker import Worker
 from stretto.engine.errors import SynthesisError
 from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduling.plans import Outcome, Plan
 from stretto.engine.scheduling.scheduler import next_plan
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,7 @@ class Loop:
     def wake(self) -> None:
         """Something has changed: plan afresh as soon as the device can be interrupted."""
         self._worker.interrupted = True
-        for news in self._news.values():
-            news.set()
+        self._tell_all()
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -57,35 +57,44 @@ class Loop:
             await asyncio.to_thread(thread.shutdown, wait=self.failure is None)
 
     async def _run(self, role: Role) -> None:
-        ledger, worker, news = self._ledger, self._worker, self._news[role]
-        run_in = asyncio.get_running_loop().run_in_executor
         try:
             while True:
-                news.clear()
-                if role.decode:
-                    worker.interrupted = False
-                if plan := next_plan(ledger, decode=role.decode, vocode=role.vocode):
-                    self._busy_since[role] = ledger.clock()
-                    outcome = await run_in(self._threads[role], worker.run, plan)
-                    self._busy_since[role] = inf
-                    ledger.record(plan, outcome)
-                    for other in self._news.values():
-                        other.set()
-                else:
-                    if not role.decode:  # planning may have sent a faulty segment back
-                        self._news[DECODING].set()
-                    await news.wait()
+                plan = await self._next_plan(role)
+                outcome = await self._on_device(role, plan)
+                self._ledger.record(plan, outcome)
+                self._tell_all()
         except Exception as error:
             log.exception("The engine's loop failed.")
             self._fail(f"The device worker died of {type(error).__name__}.")
+
+    async def _next_plan(self, role: Role) -> Plan:
+        while True:
+            self._news[role].clear()
+            if role.decode:
+                self._worker.interrupted = False
+            if plan := next_plan(self._ledger, decode=role.decode, vocode=role.vocode):
+                return plan
+            if not role.decode:  # planning may have sent a faulty segment back
+                self._news[DECODING].set()
+            await self._news[role].wait()
+
+    async def _on_device(self, role: Role, plan: Plan) -> Outcome:
+        run_in = asyncio.get_running_loop().run_in_executor
+        self._busy_since[role] = self._ledger.clock()
+        outcome = await run_in(self._threads[role], self._worker.run, plan)
+        self._busy_since[role] = inf
+        return outcome
+
+    def _tell_all(self) -> None:
+        for news in self._news.values():
+            news.set()
 
     async def _watch(self) -> None:
         """Look for what no event tells of."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             self._ledger.end_idle_readers()
-            for news in self._news.values():
-                news.set()
+            self._tell_all()
             if self._ledger.clock() - min(self._busy_since.values()) > HUNG_SECONDS:
                 self._fail(f"The device worker has hung for {HUNG_SECONDS:g} s.")
 
