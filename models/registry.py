@@ -6,6 +6,7 @@ import importlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 
@@ -118,8 +119,15 @@ class Loader:
         for family in FAMILIES:
             if any(Path(file.name.lower()).match(p) for file in files for p in family.patterns):
                 return family, replace(self._source, files=files)
-        known = ", ".join(name for family in FAMILIES for name in family.names)
-        raise LoadError(f"{spec!r} is neither a folder nor a known model. Known models: {known}.")
+        raise LoadError(f"{spec!r} is neither a folder nor a known model. {_advice(name)}")
+
+
+def _advice(unknown: str) -> str:
+    names = [name for family in FAMILIES for name in family.names]
+    close = get_close_matches(unknown.lower(), names, 1)
+    listed = (name for name in names if "/" not in name)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return f"{guess}Known models: {', '.join(listed)}, and openai/whisper-base or another size."
 
 
 def _family_in_config(folder: Path) -> Family | None:

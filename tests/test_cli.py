@@ -55,6 +55,7 @@ def test_say_writes_a_file_and_a_failure_leaves_it_whole(tmp_path):
         ("say Hi -o out.xyz", ".mp3, .opus"),
         ("say Hi -o missing/out.wav", "Cannot write"),
         ("say Hi -o out.wav --model other", "Known models: starter"),
+        ("say Hi -o out.wav --model whisper-base", "Did you mean openai/whisper-base?"),
         ("say Hi -o out.wav --model .", "holds no model"),
         ("say Hi -o out.wav --device cuda:99", "no cuda:99"),
         ("say Hi -o out.wav --dtype int4", "float32"),
