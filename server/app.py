@@ -72,6 +72,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     ):
         app.include_router(router)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> JSONResponse:
         """200 while the engine is warm and running, with what it runs on."""

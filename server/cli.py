@@ -1,5 +1,8 @@
 """The `stretto` command."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from stretto.server.bench.command import bench
@@ -15,5 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve, say, bench, download, check):
+app.command(context_settings={"allow_extra_args": True})(serve)  # so as to point to --model
+for command in (say, bench, download, check):
     app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def main(
+    show: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if show:
+        typer.echo(f"stretto {version('stretto')}")
+        raise typer.Exit

@@ -14,6 +14,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
 from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError
 from stretto.models.errors import UnknownNameError
@@ -23,6 +24,7 @@ from stretto.server.voices.store import ConflictError, StorageError
 log = logging.getLogger(__name__)
 
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+METHODS = ("GET", "POST", "DELETE")
 MOST_PROBLEMS = 40
 RETRY_SOON = {"retry-after": "1"}
 FINAL = {"x-should-retry": "false"}  # or OpenAI's packages would retry a 409 or a 5xx
@@ -41,8 +43,9 @@ def error_response(
 
 
 def json_response(status: int, body: object, headers: Mapping[str, str] | None = None) -> Response:
-    """As ASCII, because a message may quote text that is not valid Unicode."""
-    return Response(json.dumps(body), status, headers, "application/json")
+    """A message may quote half a surrogate pair, which only an escape can carry."""
+    content = json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
+    return Response(content, status, headers, "application/json")
 
 
 def fastapi_error(error: RequestValidationError) -> Response:
@@ -84,7 +87,7 @@ def openai_error(error: Exception, fields: Mapping[str | None, str] = {}) -> Res
 def _first_problem(error: RequestValidationError) -> tuple[str, str | None]:
     problem = error.errors()[0]
     if problem["type"] == "json_invalid":
-        cause, place = problem["ctx"]["error"], problem["loc"][-1]
+        cause, place = problem["ctx"]["error"].removesuffix(" at"), problem["loc"][-1]
         return f"The body is not valid JSON: {cause}, at character {place}.", None
     if len(problem["loc"]) < 2:
         return "The body must be a JSON object, sent as Content-Type: application/json.", None
@@ -96,14 +99,23 @@ def _explained(error: HTTPException, request: Request) -> HTTPException:
     """The framework's own refusals do not name their cause."""
     if isinstance(cause := error.__cause__, UnicodeDecodeError):
         return HTTPException(400, f"The body is not valid UTF-8, at byte {cause.start}.")
-    if (error.status_code, error.detail) != (404, "Not Found"):
+    if error.status_code not in (404, 405):
         return error
     path = route_path(request.scope)
+
+    def match(**changes: str) -> Match:
+        scope = {**request.scope, "path": path, "root_path": "", **changes}
+        return max((route.matches(scope)[0] for route in request.app.routes), key=lambda m: m.value)
+
+    if error.status_code == 405:
+        allowed = [method for method in METHODS if match(method=method) == Match.FULL]
+        message = f"{path[:200]!r} takes {' or '.join(allowed)}, not {request.method}."
+        return HTTPException(405, message, {"allow": ", ".join(allowed)})
+    if match(type="websocket") == Match.FULL:
+        return HTTPException(404, f"{path!r} needs a WebSocket. A proxy must pass Upgrade on.")
     message = f"There is nothing at {path[:200]!r}."
     for other in (f"/v1{path}", path.removeprefix("/v1")):  # a base URL lacks it, or repeats it
-        scope = {**request.scope, "path": other, "root_path": ""}
-        routes = request.app.routes if other != path else ()
-        if any(route.matches(scope)[0] != Match.NONE for route in routes):
+        if other != path and match(path=other) != Match.NONE:
             return HTTPException(404, f"{message} Did you mean {other[:200]!r}?")
     return HTTPException(404, message)
 
@@ -123,6 +135,10 @@ def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Respo
         response.headers["connection"] = "close"  # as uvicorn will, having logged the error
         return response
 
+    async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+        raise HTTPException(404)  # the router by itself would give a WebSocket a bare 403
+
+    app.router.default = not_found
     known = (InputError, LoadError, OverloadedError, StorageError, SynthesisError)
     for kind in (*known, ClientDisconnect, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, respond)

@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     max_queue: int = Field(256, ge=0)
     max_connections: int = Field(4096, ge=1)
     grace: float = Field(25, ge=0, le=86_400)
-    memory: ByteSize | None = Field(None, gt=0)
+    memory: ByteSize | None = None
     models_dir: Annotated[Path, AT_HOME] | None = None
     voices: Annotated[Path, AT_HOME] = Field(default_factory=default_voices)
     clip_dir: Annotated[list[Annotated[DirectoryPath, AT_HOME]], NoDecode] = []
@@ -75,6 +75,13 @@ class Settings(BaseSettings):
         if not all(map(ORIGIN.fullmatch, origins)):
             raise ValueError("write a scheme and a host, such as http://localhost:3000, or *")
         return [re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", each) for each in origins]
+
+    @field_validator("memory")
+    @classmethod
+    def _with_a_unit(cls, size: ByteSize | None) -> ByteSize | None:
+        if size is not None and size < 2**20:
+            raise ValueError("a bare number is bytes: write a size such as 6GiB")
+        return size
 
     @field_validator("api_key", mode="before")
     @classmethod

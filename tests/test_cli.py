@@ -63,6 +63,8 @@ def test_say_writes_a_file_and_a_failure_leaves_it_whole(tmp_path):
         ("serve --cors-origin localhost:3000", "http://localhost:3000"),
         ("serve --grace -1", "--grace"),
         ("serve --memory lots", "--memory"),
+        ("serve --memory 6", "such as 6GiB"),
+        ("serve gpt-sovits", "--model gpt-sovits"),
         ("serve --model starter --model starter", "NAME=SPEC"),
     ],
 )
@@ -71,6 +73,11 @@ def test_mistakes_get_one_line_that_names_the_cause(arguments, words, tmp_path, 
     result = CliRunner().invoke(app, arguments.split())
     assert result.exit_code == 1 and words in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_version():
+    result = CliRunner().invoke(app, ["--version"])
+    assert result.exit_code == 0 and re.fullmatch(r"stretto \d+\.\d+\S*\n", result.stdout)
 
 
 def test_a_taken_port_is_reported():

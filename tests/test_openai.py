@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import logging
 import time
 
@@ -20,9 +21,12 @@ from speaking import (
     sse_events,
 )
 from test_encoders import LEAD, decode
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from stretto.server import names
 from stretto.server.encoders import ENCODERS
+from stretto.server.errors import json_response
 
 RATES = {"opus": 24_000, "pcm": 24_000, "mulaw": 8000, "alaw": 8000}
 CLIP = wav(tone())
@@ -193,8 +197,8 @@ def test_one_model_can_be_retrieved(server):
     assert len(server.client.get("/v1/models/").json()["data"]) == 2
 
 
-def test_a_language_may_be_in_capitals(server):
-    assert server.speak(language="EN").content == server.speak(language="en").content
+def test_a_language_may_have_capitals_and_a_region(server):
+    assert server.speak(language="EN-us").content == server.speak(language="en").content
 
 
 @pytest.mark.parametrize("path", ["/v1/audio/speech", "/tts"])
@@ -216,3 +220,35 @@ def test_a_404_names_the_path_and_the_likely_one(server, path, advice):
     reply = server.client.post(path, json={})
     assert reply.status_code == 404
     assert reply.json()["error"]["message"] == f"There is nothing at {path!r}.{advice}"
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "advice"),
+    [
+        ("GET", "/v1/audio/speech", 405, "takes POST, not GET"),
+        ("PUT", "/v1/audio/voices", 405, "takes GET or POST, not PUT"),
+        ("GET", "/v1/audio/voices/ann", 405, "takes DELETE"),
+        ("GET", "/v1/realtime", 404, "needs a WebSocket"),
+        ("HEAD", "/health", 200, ""),
+    ],
+)
+def test_the_wrong_kind_of_request_is_told_the_right_one(server, method, path, status, advice):
+    reply = server.client.request(method, path)
+    assert reply.status_code == status and advice in reply.text
+
+
+def test_a_websocket_to_the_wrong_path_gets_the_same_404(server):
+    with pytest.raises(InvalidStatus) as refusal:
+        connect(f"ws://127.0.0.1:{server.port}/realtime", proxy=None)
+    reply = refusal.value.response
+    assert reply.status_code == 404 and b"Did you mean '/v1/realtime'?" in reply.body
+
+
+def test_an_error_is_readable_as_it_is_sent(server):
+    def refusal(body):
+        headers = {"content-type": "application/json"}
+        return server.client.post("/v1/audio/speech", content=body, headers=headers)
+
+    assert "'你好'" in refusal('{"input": "Hi.", "voice": "你好"}').text
+    assert "control character, at character 12" in refusal('{"input": "a\nb"}').text
+    assert json.loads(json_response(400, "a\ud800").body) == "a\ud800"

@@ -58,6 +58,13 @@ def test_a_request_has_one_line_with_no_text_and_a_probe_has_none(server, lines,
     assert "secret" not in ours and ours.isascii() and ours.isprintable()
 
 
+def test_a_refusals_line_has_its_cause_and_not_its_message(server, lines):
+    server.speak(voice="secret")
+    [line] = lines(1)
+    assert (line["status"], line["code"], line["param"]) == (404, "voice_not_found", "voice")
+    assert "secret" not in str(line)
+
+
 def test_a_websocket_has_one_line_for_all_its_responses(server, lines):
     with server.realtime() as session:
         for _ in range(2):

@@ -94,6 +94,7 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
     ("arguments", "standard_input", "words"),
     [
         ("Hi -f in.txt", None, "not both"),
+        ("in.txt", None, "--file in.txt"),
         ("-f missing.txt", None, "Cannot read missing.txt: No such file"),
         ("-f .", None, "Cannot read .: Is a directory"),
         ("-f in.txt --srt in.txt", None, "different files"),
@@ -106,7 +107,7 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
         ("--srt out.srt", f"Fine. {FAULT}", "Synthesis failed"),
         ("", f"{FAULT}{' ' * MAX_TEXT_CHARACTERS} 你好", "cannot speak"),  # before any speech
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input, words):
     files = {Path(name): name for name in ("in.txt", "out.wav", "out.srt")}

@@ -22,7 +22,7 @@ Voices = Annotated[
 ]
 Lexicon = Annotated[Path | None, Option(metavar="FILE", help="Your own pronunciations.")]
 NoGuard = Annotated[
-    bool | None, Option("--no-guard", help="Let a segment end at the model's length cap.")
+    bool | None, Option("--no-guard", help="Do not retry or refuse runaways, loops and silence.")
 ]
 
 
@@ -36,8 +36,8 @@ def settings_from(**flags: Any) -> Settings:
         return Settings(**{name: v for name, v in flags.items() if v not in (None, (), [])})
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        fail(f"--{name.replace('_', '-')} (STRETTO_{name.upper()}): {problem['msg']}.")
+        name, message = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+        fail(f"--{name.replace('_', '-')} (STRETTO_{name.upper()}): {message}.")
 
 
 def log_at(level: int) -> None:
@@ -45,6 +45,7 @@ def log_at(level: int) -> None:
     logging.getLogger("stretto").setLevel(level)
     # A download is worth a line.
     logging.getLogger("stretto.models.checkpoints.hub").setLevel(logging.INFO)
+    logging.getLogger("huggingface_hub").propagate = False  # it has a handler of its own
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -97,6 +98,8 @@ def _script(text: str | None, file: Path | None) -> str:
     if text is not None and file:
         fail("Give a text or --file, not both.")
     if text is not None and text != STANDARD_INPUT:
+        if Path(text).suffix and os.path.isfile(text):  # noqa: PTH113 - Path refuses a long name
+            fail(f"{text} is a file. To read it, write --file {text}.")
         return text
     if text is None and file is None and sys.stdin.isatty():
         fail("Give a text, a --file, or a text on standard input.")

@@ -43,7 +43,11 @@ def serve(
     context: typer.Context,
     model: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]SPEC", help="A name, a folder or gpt.ckpt,sovits.pth; repeatable."),
+        Option(
+            metavar="[NAME=]SPEC",
+            help="starter (default), another known name such as gpt-sovits or cosyvoice3, "
+            "a folder, or gpt.ckpt,sovits.pth; repeatable.",
+        ),
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
@@ -81,6 +85,8 @@ def serve(
     no_guard: NoGuard = None,
 ) -> None:
     """Serve speech over HTTP. Each option is also a variable: --max-batch is STRETTO_MAX_BATCH."""
+    if context.args:
+        fail(f"Give a model as an option: stretto serve --model {context.args[0]}")
     with _signals() as stopper:  # first, as even the imports take seconds
         _share_one_heap()
         from stretto.server.transport.access import is_loopback

@@ -23,7 +23,7 @@ from stretto.server.schemas import (
     SpeechBody,
     voice_name,
 )
-from stretto.server.voices.fields import checked_language, checked_transcript
+from stretto.server.voices.fields import checked_language, checked_transcript, plain_language
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
             model=model_named(engine, body.model),
             voice=await _voice(body, voices),
             stream=chunked,
-            language=_language(body.language),
+            language=plain_language(body.language),
             **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
         )
         respond = SseResponse if body.stream_format == "sse" else AudioResponse
@@ -57,16 +57,12 @@ def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
     @router.post("/v1/text/phonemes", responses=ERRORS)
     async def phonemes(body: PhonemesBody) -> Phonemes:
         """Show what would be said."""
-        model, language = model_named(engine, body.model), _language(body.language)
+        model, language = model_named(engine, body.model), plain_language(body.language)
         request = Request(text=body.input, model=model, language=language)
         normalized, phones = await engine.phonemes(request)
         return Phonemes(normalized=normalized, phones=phones)
 
     return router
-
-
-def _language(code: str | None) -> str:
-    return (code or "auto").lower()
 
 
 async def _voice(body: SpeechBody, voices: VoiceNames) -> Voice | None:

@@ -67,6 +67,7 @@ class Record:
         self._began = time.monotonic()
         self._status, self._bytes = NO_ANSWER, 0
         self._outcome: str | None = None
+        self._cause: dict[str, str | None] = {}
         self._speech: dict[str, Any] = {}
 
     async def receive(self) -> Message:
@@ -80,7 +81,10 @@ class Record:
     async def send(self, message: Message) -> None:
         kind = message["type"]
         if kind.endswith("http.response.body"):
-            self._bytes += len(message.get("body", b""))
+            self._bytes += len(body := message.get("body", b""))
+            if self._status >= 400 and body.startswith(b'{"error"'):
+                error = json.loads(body)["error"]  # its message may quote the caller's text
+                self._cause = {name: error[name] for name in ("code", "param")}
             if not message.get("more_body"):
                 self._outcome = self._outcome or "complete"
         elif kind == "websocket.send":
@@ -117,6 +121,7 @@ class Record:
             method=scope.get("method", "WEBSOCKET"),
             path=scope["path"][:200],  # never the query string, where api_v2 has the text
             status=self._status,
+            **self._cause,
             outcome=outcome,
             seconds=time.monotonic() - self._began,
             bytes=self._bytes,

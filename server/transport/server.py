@@ -68,9 +68,9 @@ class Server(uvicorn.Server):
         if self._has_failed():
             await asyncio.sleep(PARTING_SECONDS)
         else:
-            log.info("Stopping. Live requests have %g s to finish.", grace)
+            log.info("Stopping. Live requests have %g s, or until a second Ctrl-C.", grace)
         if not await self._finishes_within(grace):
-            log.warning("Ending %d unfinished requests.", len(self._door.live))
+            log.warning("Ending the requests that are unfinished: %d.", len(self._door.live))
             stopping = asyncio.create_task(self._engine.stop())
             await self._finishes_within(PARTING_SECONDS)
             await asyncio.wait([stopping], timeout=PARTING_SECONDS)

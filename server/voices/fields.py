@@ -88,10 +88,15 @@ def checked_transcript(text: str | bytes, param: str = "ref_text") -> str:
     return text
 
 
+def plain_language(language: str | None) -> str:
+    """`en` for `en-US`."""
+    return (language or "").strip().lower().partition("-")[0] or "auto"
+
+
 def checked_language(language: str) -> str:
     """Checks only the form, because the languages themselves depend on the model."""
-    language = language.strip().lower() or "auto"
-    if not re.fullmatch(r"[a-z_-]{2,16}", language):
+    language = plain_language(language)
+    if not re.fullmatch(r"[a-z_]{2,16}", language):
         raise InputError("ref_language must be a code such as auto, en or zh.", "ref_language")
     return language
 
