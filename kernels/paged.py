@@ -62,6 +62,7 @@ def _twin(
     marks: Tensor | None,
 ) -> Tensor:
     _, size, heads, dim = q.shape
+    dtype = q.dtype if probes is None else torch.float32  # 16 bits are too few for a score's bias
 
     def stored(address: int, origin: int) -> Tensor:
         cells = _pages[address].narrow(0, origin + place, 2 * size * heads * dim)
@@ -80,14 +81,15 @@ def _twin(
         if not horizon:
             continue
         seen = torch.cat([stored(address, origin) for address in addresses], 1)[:, :horizon]
-        keys, values = seen.transpose(1, 2).split(1)
+        keys, values = seen.to(dtype).transpose(1, 2).split(1)
         # Probes make a score for every pair, so they are taken a row at a time.
         together = rows.stop - rows.start if probes is None else 1
         for first in range(rows.start, rows.stop, together):
             part, bias = slice(first, first + together), None
             if probes is not None and marks is not None:
-                bias = (probes[part] @ marks[:horizon].T).mul_(dim**-0.5).transpose(1, 2)
-            queries = q[part].flatten(0, 1).transpose(0, 1)[None]
+                products = probes[part].float() @ marks[:horizon].float().T
+                bias = products.mul_(dim**-0.5).transpose(1, 2)
+            queries = q[part].to(dtype).flatten(0, 1).transpose(0, 1)[None]
             attended = scaled_dot_product_attention(queries, keys, values, bias)
             out[part] = attended[0].transpose(0, 1).unflatten(0, (-1, size))
     return out

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -33,6 +34,17 @@ class UnknownNameError(InputError):
 
 class LoadError(RuntimeError):
     """A model could not be loaded. The message says what to do."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if not find_spec(module):
+            raise LoadError(f"This model needs {module}: pip install 'stretto[{extra}]'")
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's message, which may run to pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 @contextmanager

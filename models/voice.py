@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from stretto.models.errors import InputError
+
 DEFAULT_CLIP = Path(__file__).parent / "data" / "default_voice.wav"
 DEFAULT_TRANSCRIPT = (
     "The morning was bright and calm, so we walked down to the harbor to watch the boats."
@@ -27,6 +29,17 @@ class Clip:
     @property
     def seconds(self) -> float:
         return len(self.samples) / self.sample_rate
+
+    def check(self, family: str, shortest: float, longest: float) -> None:
+        """Refuse a reference clip that this family cannot clone. The limits are in seconds."""
+        if not shortest <= self.seconds <= longest:
+            raise InputError(
+                f"The clip is too {'short' if self.seconds < shortest else 'long'}: it lasts "
+                f"{self.seconds:.2f} s, and {family} needs {shortest:g} to {longest:g} s.",
+                "ref_audio",
+            )
+        if not np.isfinite(self.samples).all():
+            raise InputError("The clip has samples that are not finite.", "ref_audio")
 
     @cached_property
     def digest(self) -> str:

@@ -8,12 +8,13 @@ import torch
 from reference.fill import fill_tensor
 
 from stretto.models.cosyvoice.conditioning import Conditioner
-from stretto.models.cosyvoice.flow.streams import Flow, FlowVoice
+from stretto.models.cosyvoice.flow.cache import FlowVoice
+from stretto.models.cosyvoice.flow.streams import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LanguageModel
-from stretto.models.cosyvoice.loading import qwen_config
 from stretto.models.cosyvoice.model import CosyVoice
 from stretto.models.cosyvoice.text import TextReader
+from stretto.models.layers.qwen import QwenConfig
 
 PACK = Path(__file__).parent / "reference" / "cosyvoice"
 TEXT_TOKENS = 256
@@ -51,7 +52,7 @@ def noise_cosyvoice(name="v3-tiny", device="cpu", dtype=torch.float32):
     config = json.loads((PACK / name / "config.json").read_text())
     version, settings = config["version"], config["model"]
     networks = (
-        LanguageModel.load(version, qwen_config(config["backbone"]), weights(name, "llm")),
+        LanguageModel.load(version, QwenConfig.read(config["backbone"]), weights(name, "llm")),
         Flow.load(version, settings["flow"], weights(name, "flow")),
         Hift.load(version, settings["hift"], weights(name, "hift")),
     )

@@ -188,6 +188,7 @@ def test_clips_are_cached_by_content_and_a_short_one_gets_a_warning(load, caplog
     [
         ({"voice": Voice(Clip(CLIP.samples[:10_000], 22_050))}, "ref_audio", "too short"),
         ({"voice": Voice(Clip(np.tile(CLIP.samples, 34), 22_050))}, "ref_audio", "too long"),
+        ({"voice": Voice(Clip(CLIP.samples * np.nan, 22_050))}, "ref_audio", "not finite"),
         ({"voice": Voice(CLIP, "abc " * 200)}, "ref_text", "tokens"),
         ({"voice": Voice(CLIP, "abc " * 20_000)}, "ref_text", "characters"),
         ({"instructions": "abc " * 200}, "instructions", "too long"),

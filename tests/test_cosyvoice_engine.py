@@ -10,13 +10,16 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from peaks import Peak
 from standins import CodesAsAudio, hear, noise_sovits, random_request, run, watch_plans
 from standins_cosyvoice import noise_cosyvoice
 from test_step import Watch, prefilled, speed_up
 
 from stretto.engine import Request, Voice
 from stretto.engine.device.forcing import plain_logits, served_logits
+from stretto.engine.device.selftest import self_test
 from stretto.engine.scheduling.plans import Step
+from stretto.kernels import backend
 from stretto.models.contract import Chunk, Draw, Graphs
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, WINDOW, sample_aware_of_repeats
 from stretto.models.voice import Clip
@@ -164,6 +167,27 @@ def test_silence_gives_no_audio_and_a_failed_chunk_can_be_sent_again(monkeypatch
         patch.setattr(vocoder.streams, "decode", lambda _: 1 / 0)
         vocoder.decode(chunks[1:])
     assert vocoder.decode(chunks[1:])[0].tolist() == expected[1].tolist()
+
+
+@pytest.mark.parametrize(("tokens", "speed"), [(60, 4), (20, 0.25)])
+@torch.inference_mode()
+def test_an_unstreamed_segment_sets_aside_the_memory_that_it_works_in(model, tokens, speed):
+    prompt = next(model.prompts(exactly(tokens, stream=False, speed=speed)))
+    vocoder = model.vocoder(1, Graphs())
+    with Peak() as peak:
+        vocoder.decode([Chunk(0, prompt, np.full((tokens, 1), 7), 0, tokens, True, 0, 1)])
+    assert peak.bytes <= prompt.state_bytes <= 3 * peak.bytes
+
+
+@torch.inference_mode()
+def test_the_self_test_covers_the_flows_kernel(monkeypatch):
+    model, name = tiny("v3-tiny"), "stretto::paged_attention"
+    prompt, twin = next(model.prompts(exactly(9))), backend.twins[name]
+    monkeypatch.setattr("stretto.engine.device.selftest.PROBE", exactly(9))
+    self_test(model, prompt, lambda function: function)
+    monkeypatch.setitem(backend.twins, name, lambda *args: twin(*args) + 1)
+    with pytest.raises(AssertionError, match="paged_attention differs"):
+        self_test(model, prompt, lambda function: function)
 
 
 def test_twenty_tokens_for_each_of_the_text_end_a_word_and_are_a_runaway_for_a_sentence():

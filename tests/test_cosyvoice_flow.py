@@ -14,9 +14,11 @@ from test_step import Replayed, Watch, traced
 from torch.utils._pytree import tree_map_only
 
 from stretto.engine.device.graphs import ShapeGraphs
+from stretto.kernels.linear import pack_linears
 from stretto.models.contract import Graphs
 from stretto.models.cosyvoice.flow import streams as flow_module
-from stretto.models.cosyvoice.flow.streams import MOST_TOKENS, Flow, FlowVoice
+from stretto.models.cosyvoice.flow.cache import FlowVoice
+from stretto.models.cosyvoice.flow.streams import MOST_TOKENS, Flow
 from stretto.models.errors import InputError, LoadError
 
 PACK = Path(__file__).parent / "reference" / "cosyvoice"
@@ -79,7 +81,7 @@ class Spy(Graphs):
 )
 def test_the_recordings(variant):
     flow, whole, causal = load(variant), Spy(), Spy()
-    flow.prepare_for_cpu()
+    pack_linears(flow)
     recorded = {n: torch.from_numpy(a) for n, a in np.load(PACK / variant / "flow.npz").items()}
     voice = FlowVoice(recorded["prompt_tokens"], recorded["prompt_mel"].T, recorded["speaker"])
     frames = 2 * (len(voice.tokens) + len(recorded["tokens"]))

@@ -21,7 +21,7 @@ from stretto.models.cosyvoice.hift.network import Carries, Hift, Noise
 from stretto.models.cosyvoice.hift.streams import HiftPiece, HiftStreams
 from stretto.models.errors import LoadError
 from stretto.models.layers.snake import snake
-from stretto.models.layers.streaming import Carry, Signal
+from stretto.models.layers.streaming import Carry, Signal, tile_convolutions
 
 PACK = Path(__file__).parent / "reference" / "cosyvoice"
 TINY = ["v2-tiny", "v3-tiny"]
@@ -37,7 +37,7 @@ def parts(variant):
 @cache
 def network(variant):
     hift = Hift.load(*parts(variant))
-    hift.prepare_for_cpu()
+    tile_convolutions(hift.decoder)
     return hift
 
 

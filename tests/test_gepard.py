@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from peaks import Peak
 from standins import CodesAsAudio, hear, run, watch_plans
 from standins_gepard import mixed_requests, noise_gepard, noise_voice
 from test_step import Replayed, Watch, prefilled, speed_up
@@ -208,6 +209,28 @@ def test_the_first_chunk_has_audio_at_any_speed(tiny, speed):
     pieces = chunks(tiny, 0, [0, first, first + 1], speed=speed)
     assert len(alone(tiny, pieces[:1])) >= 1024
     assert len(alone(tiny, chunks(tiny, 0, [0, 1], speed=speed))) == round(1024 / speed)
+
+
+def test_a_stretch_that_cannot_start_leaves_the_other_slots_as_they_were(tiny, monkeypatch):
+    first, second = chunks(tiny, 0, [0, 2, 4])
+    vocoder = tiny.vocoder(2, Graphs())
+    vocoder.decode([first])
+    monkeypatch.setattr("stretto.models.gepard.vocoder.Stretch", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        vocoder.decode([second, *chunks(tiny, 1, [0, 2], speed=2)])
+    [again] = vocoder.decode([second])
+    assert again.tolist() == alone(tiny, [first, second])[-len(again) :].tolist()
+
+
+@torch.inference_mode()
+def test_a_long_clip_is_encoded_in_windows_as_in_one_pass(tiny, monkeypatch):
+    encoder, samples = tiny.cloner.encoder, torch.from_numpy(noise_voice(5).clip.samples)
+    with Peak() as whole:
+        expected = encoder(samples)
+    monkeypatch.setattr("stretto.models.gepard.cloning.WINDOW", 24)
+    with Peak() as windowed:
+        torch.testing.assert_close(encoder(samples), expected, atol=1e-5, rtol=0)
+    assert windowed.bytes < 0.6 * whole.bytes
 
 
 def test_text_is_cleaned_respelled_and_cut_as_for_every_model(tiny, tmp_path):

@@ -139,7 +139,7 @@ def test_nothing_in_an_archive_is_run(tmp_path, member):
         ({CONFIG: b" " * (2**20 + 1), WEIGHTS: b""}, "limit of 1 MiB"),
         ({CONFIG: b"a: 1", WEIGHTS: bytes(2**21)}, "contents are over the limit"),
         ({CONFIG: b"a: 1", WEIGHTS: saved([1])}, "named tensors"),
-        ({CONFIG: b"a: 1", WEIGHTS: saved({})[:-30]}, "not a whole"),
+        ({CONFIG: b"a: 1", WEIGHTS: saved({})[:-30]}, f"Its {WEIGHTS} is truncated"),
     ],
     ids=range(7),
 )
@@ -179,8 +179,8 @@ def test_another_models_tokenizer_is_refused(folders):
         ({"partial_rotary_factor": 0.25}, {}, "partial_rotary_factor is not 1"),
         ({"special_tokens": {"start_of_text": 512}}, {}, "start_of_text"),
         ({"audio_heads": {}}, {}, "level_audio_0"),
-        ({}, {"null_prefix": torch.ones(8, 3)}, r"null_prefix of shape \[8, 64\]"),
-        ({}, {"codebook_heads.10.bias": torch.ones(8)}, r"codebook_heads.10.bias of shape \[6\]"),
+        ({}, {"null_prefix": torch.ones(8, 3)}, r"null_prefix has .* not \[8, 64\]"),
+        ({}, {"codebook_heads.10.bias": torch.ones(8)}, r"codebook_heads.10.bias has .* not \[6\]"),
         ({}, {"stop_head.bias": torch.tensor([torch.nan])}, "not finite"),
     ],
 )

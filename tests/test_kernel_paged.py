@@ -54,6 +54,20 @@ def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, 
         assert page[: 3 * cells].isnan().all() and not page[3 * cells :].isnan().any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_the_twin_keeps_large_biases_exact_in_sixteen_bits(dtype):
+    """Or the start-up self-test would blame the kernel, whose scores are float32."""
+    qkv, probes, marks = randn(1, 25, 3, 2, 32), 3 * randn(1, 25, 2, 64, seed=1), randn(25, 64)
+    narrow = [x.to(dtype) for x in (qkv, probes, marks + 8)]
+
+    def attend(qkv, *extra):
+        page = new_page(2 * 25 * 2 * 32, qkv)
+        indices = torch.tensor([[page.data_ptr()]]), torch.tensor([[0, 25, 0]])
+        return paged_attention(*qkv.unbind(2), *indices, 0, *extra)
+
+    assert_close(attend(*narrow), attend(*(x.float() for x in narrow)).to(dtype))
+
+
 @pytest.mark.skipif(INTERPRETING, reason="this process runs those tests itself")
 def test_the_kernel_in_the_interpreter():
     command = [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", __file__]

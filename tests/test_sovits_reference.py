@@ -168,7 +168,7 @@ def test_roberta_matches_the_recording(roberta):
     assert roberta.token_ids(text) == wanted["input_ids"][1:-1].tolist()
     features = roberta.features(text, wanted["word2ph"].tolist())
     assert_within(1e-4, features.T[::4], wanted["features"])
-    assert len(roberta.network.layers) == 1  # of the file's three
+    assert len(roberta.network.bert.encoder.layer) == 1  # of the file's three
 
 
 def test_roberta_gives_each_character_one_token(roberta, checkpoint):

@@ -79,22 +79,12 @@ def plain_logits(model: Model, prompt: Prompt) -> Tensor:
     with backend.using("torch"), Forced() as forced:
         positions = torch.cat([torch.arange(span.length) for span in spans]).to(spec.device)
         lengths = torch.tensor([span.length for span in spans], device=spec.device)
-        ends = lengths.cumsum(0) - 1
-        decoder.hidden[rows] = decoder.layers(decoder.embed([prompt], rows), positions, attend)[
-            ends
-        ]
+        states = decoder.layers(decoder.embed([prompt], rows), positions, attend)
+        decoder.hidden[rows] = states[lengths.cumsum(0) - 1]
+        ones = torch.ones_like(rows)
+        settings = ones.float(), ones, ones.float(), ones.float(), ones  # which `Forced` ignores
         for step in range(STEPS):
-            ones, counts = torch.ones_like(rows), torch.full_like(rows, step)
+            counts = torch.full_like(rows, step)
             may_stop = counts >= spec.sampling.min_new_tokens
-            draw = Draw(
-                ones.float(),
-                ones,
-                ones.float(),
-                ones.float(),
-                ones,
-                counts,
-                may_stop,
-                lengths + step,
-            )
-            decoder.step(rows, draw, attend)
+            decoder.step(rows, Draw(*settings, counts, may_stop, lengths + step), attend)
     return torch.cat(forced.logits)

@@ -15,7 +15,7 @@ from stretto.engine.device.graphs import Recorder
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Model, Prompt
+from stretto.models.contract import Chunk, Graphs, Model, Prompt
 from stretto.models.request import Request
 
 PROBE = Request(text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64)
@@ -31,8 +31,8 @@ class AgainstTwins(TorchDispatchMode):
         if op.namespace != "stretto":
             return op(*args, **(kwargs or {}))
         copies = tree_map_only(Tensor, Tensor.clone, args)
+        result = op(*args)  # first, or it could read what the twin has written to a page
         expected = backend.twins[op.name()](*copies)
-        result = op(*args)
         tolerance = TOLERANCES[args[0].dtype]
         torch.testing.assert_close(
             (result, args),
@@ -48,8 +48,16 @@ def self_test(model: Model, prompt: Prompt, recorder: Recorder) -> None:
     """Raise unless a few steps of the real model agree, in a small cache of their own."""
     with AgainstTwins():
         eager = _decode(model, prompt, None)
+        _vocode(model, eager[:, 0, :-1])
     if not torch.equal(_decode(model, prompt, recorder), eager):
         raise AssertionError("The replayed step differs from the eager one.")
+
+
+def _vocode(model: Model, tokens: Tensor) -> None:
+    """A vocoder may have kernels too. Unstreamed, it leaves nothing behind in the model."""
+    prompt = next(model.prompts(replace(PROBE, stream=False)))
+    chunk = Chunk(0, prompt, tokens.numpy(), 0, len(tokens), last=True, key=0, noise_scale=1)
+    model.vocoder(1, Graphs()).decode([chunk])
 
 
 def _decode(model: Model, prompt: Prompt, recorder: Recorder | None) -> Tensor:

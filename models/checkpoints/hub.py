@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
-from stretto.models.errors import LoadError
+from stretto.models.errors import LoadError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,21 @@ def fetch(repository: str, filename: str, revision: str | None = None) -> Path:
     try:
         return Path(hf_hub_download(repository, filename, revision=revision))
     except Exception as error:  # the hub client raises its own, httpx's and the OS's errors
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise LoadError(
-            f"Could not download {filename} from {repository}: {cause}\n"
+            f"Could not download {filename} from {repository}: {first_line(error)}\n"
             "Check the connection to huggingface.co (HF_ENDPOINT names a mirror; HF_HUB_OFFLINE "
             "must be unset) and the free disk space. Or download it on another machine from "
             f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{filename} "
             "and pass the folder that holds it as --model."
         ) from error
+
+
+def fetch_all(repository: str, filenames: Sequence[str], revision: str | None) -> list[Path]:
+    """Files of one commit, even if the repository has moved on since some were cached."""
+    paths = [fetch(repository, name, revision) for name in filenames]
+    if len(set(map(revision_of, paths))) > 1:  # a download has pointed the cache at the new commit
+        paths = [fetch(repository, name, revision) for name in filenames]
+    return paths
 
 
 def revision_of(path: Path) -> str | None:

@@ -8,7 +8,7 @@ import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -86,17 +86,20 @@ def read_torch(path: Path) -> Any:
     opening, has_header = _opening(path), version_header(path) is not None
     if not (has_header or opening.startswith((ZIP_MAGIC, PICKLE_MAGIC))):
         raise LoadError(f"{path} {_what_it_is(opening)}")
+    with io.BufferedReader(_RestoredZip(path) if has_header else io.FileIO(path)) as file:
+        return unpickle(file, str(path))
+
+
+def unpickle(file: IO[bytes], name: str) -> Any:
+    """`read_torch` for an open file, which an error calls `name`."""
     try:
-        with (
-            io.BufferedReader(_RestoredZip(path) if has_header else io.FileIO(path)) as file,
-            _ALLOW_LIST,
-            torch.serialization.safe_globals([(new, name) for name, new in _STAND_INS.items()]),
-        ):
+        stand_ins = [(new, old) for old, new in _STAND_INS.items()]
+        with _ALLOW_LIST, torch.serialization.safe_globals(stand_ins):
             contents = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
         return _plain(contents, {})
     except Exception as error:  # bytes from a stranger can make a parser raise anything
         # torch's own message advises turning the protection off, so it is not passed on.
-        raise LoadError(f"{path} {_why_unread(error)}") from error
+        raise LoadError(f"{name} {_why_unread(error)}") from error
 
 
 def check_tensors(weights: object) -> dict[str, Tensor]:

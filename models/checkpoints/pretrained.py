@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from stretto.models.checkpoints import hub
-from stretto.models.errors import LoadError
+from stretto.models.checkpoints.config import read_json
+from stretto.models.errors import LoadError, first_line, require_extra
 from stretto.models.source import Source
 
 WEIGHTS = "model.safetensors"
@@ -21,15 +20,13 @@ INDEX = f"{WEIGHTS}.index.json"  # of weights in several files
 
 def locate(source: Source, repository: str, *files: str) -> Path:
     """The folder with the model. From the hub, `files` are fetched, and those that INDEX lists."""
-    if not find_spec("transformers"):
-        raise LoadError("Transcription needs transformers: pip install 'stretto[transcribe]'")
+    require_extra("transcribe", "transformers")
     if source.folder:
         return source.folder
-    paths = {name: hub.fetch(repository, name, source.revision) for name in ("config.json", *files)}
-    if INDEX in paths:
-        for shard in sorted(set(json.loads(paths[INDEX].read_bytes())["weight_map"].values())):
-            hub.fetch(repository, shard, source.revision)
-    return paths["config.json"].parent
+    if INDEX in files:
+        index = read_json(hub.fetch(repository, INDEX, source.revision))
+        files += tuple(sorted(set(index["weight_map"].values())))
+    return hub.fetch_all(repository, ("config.json", *files), source.revision)[0].parent
 
 
 @contextmanager
@@ -41,8 +38,7 @@ def reading(folder: Path) -> Iterator[Any]:
     try:
         yield transformers
     except Exception as error:  # its own, json's, safetensors' and the OS's
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise LoadError(f"The model in {folder} cannot be loaded: {cause}") from error
+        raise LoadError(f"The model in {folder} cannot be loaded: {first_line(error)}") from error
 
 
 def network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:

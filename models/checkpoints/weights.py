@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,31 +36,63 @@ def under(weights: Mapping[str, Tensor], *prefixes: str) -> dict[str, Tensor]:
 
 
 def fold_weight_norm(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Turn each `weight_g` and `weight_v` pair into the `weight` that they stand for."""
-    folded = dict(weights)
-    for name in weights:
+    """Turn each direction and gain, in either spelling, into the `weight` that they stand for."""
+    folded = rename(weights, WEIGHT_NORM_NAMES)
+    for name in list(folded):
         stem = name.removesuffix("_v")
-        if name.endswith("weight_v") and f"{stem}_g" in weights:
+        if name.endswith("weight_v") and f"{stem}_g" in folded:
             direction, gain = folded.pop(name).float(), folded.pop(f"{stem}_g").float()
+            if direction.ndim < 2 or gain.shape != (len(direction), *[1] * (direction.ndim - 1)):
+                raise LoadError(f"The shapes of {name} and its gain do not match.")
             length = torch.linalg.vector_norm(direction.flatten(1), dim=1)
             folded[stem] = direction * (gain / length.view_as(gain))
     return folded
 
 
-def load_weights(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:
-    """Build a network around `weights`, in float32. Nothing is left at a random value."""
+def fuse(weights: Mapping[str, Tensor], parts: Sequence[str], whole: str) -> dict[str, Tensor]:
+    """Join sibling layers that read the same input, such as q, k and v, into one named `whole`."""
+    fused = dict(weights)
+    for name in weights:
+        stem, found, kind = name.partition(f".{parts[0]}.")
+        if found:
+            names = [f"{stem}.{part}.{kind}" for part in parts]
+            rest = weights[name].shape[1:]
+            pieces = [tensor_in(weights, each, -1, *rest) for each in names]
+            fused[f"{stem}.{whole}.{kind}"] = torch.cat(pieces)
+            for each in names:
+                del fused[each]
+    return fused
+
+
+def tensor_in(weights: Mapping[str, Tensor], name: str, *shape: int) -> Tensor:
+    """The tensor, if it has this shape, in which -1 is any size but 0."""
+    if name not in weights:
+        raise LoadError(f"The checkpoint lacks the tensor {name}.")
+    found = list(weights[name].shape)
+    sizes = zip(found, shape, strict=False)
+    if len(found) != len(shape) or not all(a and b in (a, -1) for a, b in sizes):
+        wanted = str(list(shape)).replace("-1", "any")
+        raise LoadError(f"The tensor {name} has shape {found}, not {wanted}.")
+    return weights[name]
+
+
+def load_weights(
+    build: Callable[[], Network], weights: Mapping[str, Tensor], published: Mapping[str, str] = {}
+) -> Network:
+    """Build a network around `weights`, in float32. Nothing is left at a random value.
+
+    `published` maps parts of our names to those in `weights`, so that errors use the file's names.
+    """
     with torch.device("meta"):
         network = build()
-    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    for name in sorted(shapes.keys() | weights.keys()):
-        if name not in weights:
-            raise LoadError(f"The checkpoint lacks the tensor {name}.")
-        if name not in shapes:
-            raise LoadError(f"The checkpoint has an unexpected tensor, {name}.")
-        if weights[name].shape != shapes[name]:
-            found, wanted = list(weights[name].shape), list(shapes[name])
-            raise LoadError(f"The tensor {name} has shape {found}, not {wanted}.")
-    network.load_state_dict({name: value.float() for name, value in weights.items()}, assign=True)
+    ours = network.state_dict()
+    theirs = rename(ours, published)
+    if missing := theirs.keys() - weights.keys():  # first, as it may be why another is misshapen
+        raise LoadError(f"The checkpoint lacks the tensor {min(missing)}.")
+    tensors = [tensor_in(weights, name, *like.shape) for name, like in theirs.items()]
+    if extra := weights.keys() - theirs.keys():
+        raise LoadError(f"The checkpoint has an unexpected tensor, {min(extra)}.")
+    network.load_state_dict({n: t.float() for n, t in zip(ours, tensors, strict=True)}, assign=True)
     return network.requires_grad_(False).eval()
 
 

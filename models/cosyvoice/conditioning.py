@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stretto.models.cosyvoice.flow.streams import FlowVoice
+from stretto.models.cosyvoice.flow.cache import FlowVoice
 from stretto.models.cosyvoice.text import TextReader
 from stretto.models.cosyvoice.tokenizer import END_OF_PROMPT
 from stretto.models.errors import InputError
@@ -39,12 +39,7 @@ class Conditioner:
 
     def check(self, voice: Voice, *, normalize: bool = True) -> tuple[list[int], list[int]]:
         """Refuse a voice that cannot be used, or return its transcript's instruction and words."""
-        if not SHORTEST_CLIP <= (seconds := voice.clip.seconds) <= LONGEST_CLIP:
-            raise InputError(
-                f"The clip is too {'short' if seconds < SHORTEST_CLIP else 'long'}: it lasts "
-                f"{seconds:.2f} s, and CosyVoice needs {SHORTEST_CLIP:g} to {LONGEST_CLIP:g} s.",
-                "ref_audio",
-            )
+        voice.clip.check("CosyVoice", SHORTEST_CLIP, LONGEST_CLIP)
         _limit(len(voice.text), MOST_CONTEXT_CHARACTERS, "characters", "ref_text")
         instruction, words = divide(voice.text)
         if normalize:

@@ -12,9 +12,8 @@ from torch.nn import functional as F
 
 from stretto.kernels.native import PANEL
 from stretto.kernels.sampling import sample
-from stretto.models.checkpoints.weights import load_weights, rename, under
+from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
 from stretto.models.contract import Attend, Draw, Prompt
-from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Qwen, QwenConfig
 
 SPEECH_TOKENS = 6561  # every id from here up stops the row
@@ -63,13 +62,7 @@ class LanguageModel(nn.Module):
         vocabulary, width = VOCABULARIES[version], config.width
 
         def tensor(name: str, *shape: int) -> Tensor:
-            """Any number of rows will do for a shape that starts with -1."""
-            if name not in weights:
-                raise LoadError(f"The checkpoint lacks the tensor {name}.")
-            found = weights[name].shape
-            if found[1:] != shape[1:] or not found or shape[0] not in (-1, found[0]):
-                raise LoadError(f"The tensor {name} has shape {list(found)}, not {list(shape)}.")
-            return weights[name].float()
+            return tensor_in(weights, name, *shape).float()
 
         size = vocabulary.logits
         markers = [tensor("llm_embedding.weight", 2, width)] if version == 2 else []

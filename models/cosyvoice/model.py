@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Graphs, Model, Reader, Span, Spec
 from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
-from stretto.models.cosyvoice.flow.streams import CHUNK_TOKENS, LOOKAHEAD, Flow
+from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD
+from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, TOKEN_FRAMES
+from stretto.models.cosyvoice.flow.streams import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
@@ -17,6 +20,7 @@ from stretto.models.cosyvoice.text import LANGUAGES, Sentence
 from stretto.models.cosyvoice.vocoder import CosyPrompt, CosyVocoder
 from stretto.models.cosyvoice.voices import SAMPLE_RATE
 from stretto.models.errors import InputError
+from stretto.models.layers.streaming import tile_convolutions
 from stretto.models.request import Request, Sampling
 from stretto.models.text.clean import has_speech
 from stretto.models.voice import Voice
@@ -52,8 +56,8 @@ class CosyVoice(Model):
         self.lm, self.flow, self.hift, self.conditioner = lm, flow, hift, conditioner
         self.version = conditioner.version
         pack_linears(lm)
-        flow.prepare_for_cpu()
-        hift.prepare_for_cpu()
+        pack_linears(flow)
+        tile_convolutions(hift.decoder)
         self.spec = Spec(
             sample_rate=SAMPLE_RATE,
             cache=lm.qwen.config.cache_shape(COLUMNS),
@@ -90,7 +94,6 @@ class CosyVoice(Model):
         inputs = [vocabulary.sos, *text, vocabulary.task, *context.speech]
         length, sampling = context.counted + len(sentence.ids), request.sampling(DEFAULTS)
         most = max(most or MOST_PER_TEXT_TOKEN * length, sampling.min_new_tokens)
-        cached = voiced + min(most, sampling.max_new_tokens)
         # The first chunk fills up the voice's last one. These are upstream's hops.
         first = -voiced % CHUNK_TOKENS + CHUNK_TOKENS + LOOKAHEAD
         return CosyPrompt(
@@ -99,7 +102,7 @@ class CosyVoice(Model):
             pause_samples=int(SAMPLE_RATE * (request.pause or 0)),
             most_tokens=max(most, SHORTEST_RUNAWAY),
             text_span=(sentence.start, sentence.end),
-            state_bytes=self.flow.stream_bytes(cached) if request.stream else 0,
+            state_bytes=self._state_bytes(request, voiced, min(most, sampling.max_new_tokens)),
             inputs=inputs,
             stop_at=most,
             least=FEWEST_PER_TEXT_TOKEN * length,
@@ -115,6 +118,13 @@ class CosyVoice(Model):
 
     def vocoder(self, slots: int, graphs: Graphs) -> CosyVocoder:
         return CosyVocoder(self.version, self.flow, self.hift, slots, graphs)
+
+    def _state_bytes(self, request: Request, voiced: int, tokens: int) -> int:
+        """A stream's cache, or the memory that making a whole segment in one pass works in."""
+        if request.stream:
+            return self.flow.stream_bytes(voiced + tokens)
+        frames = math.ceil(TOKEN_FRAMES * tokens / request.speed)
+        return max(self.flow.whole_bytes(voiced + tokens), self.hift.working_bytes(frames))
 
 
 class InterleavingReader(Reader):

@@ -16,10 +16,12 @@ import torch
 from torch import Tensor
 
 from stretto.models.contract import Audio, Chunk, Graphs, Prompt
-from stretto.models.cosyvoice.flow.streams import Flow, FlowState, FlowVoice
+from stretto.models.cosyvoice.flow.cache import FlowState, FlowVoice
+from stretto.models.cosyvoice.flow.streams import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.hift.streams import NO_AUDIO, HiftPiece, HiftStreams
 from stretto.models.cosyvoice.llm import LmPrompt
+from stretto.models.layers.positions import interpolated
 
 SILENT_TOKENS = {2: (), 3: (1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323)}  # by version
 LONGEST_SILENCE = 5  # in tokens
@@ -54,9 +56,7 @@ def stretched(mel: Tensor, speed: float, *, streamed: bool, last: bool) -> Tenso
     total = max(1, int(known / speed)) if last else int((known - 1) / speed)
     # Upstream's grid depends on the segment's length, which a stream does not know yet.
     step = speed if streamed else known / total
-    places = ((torch.arange(total, device=mel.device) + 0.5) * step - 0.5).clamp(0, known - 1)
-    below = places.long()
-    return mel[below].lerp(mel[(below + 1).clamp(max=known - 1)], (places - below)[:, None])
+    return interpolated(mel, 0, total, step)
 
 
 class CosyVocoder:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stretto.models.audio.signal import kaldi_fbank, resample_sinc, spectrogram
-from stretto.models.cosyvoice.flow.streams import FlowVoice
+from stretto.models.cosyvoice.flow.cache import FlowVoice
 from stretto.models.errors import LoadError
 from stretto.models.voice import Clip
 

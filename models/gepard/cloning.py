@@ -14,7 +14,6 @@ from torch.nn import functional as F
 from stretto.models.audio.clips import MAX_SECONDS, MIN_SECONDS
 from stretto.models.audio.signal import resample_soxr
 from stretto.models.checkpoints.weights import load_weights, rename, under
-from stretto.models.errors import InputError
 from stretto.models.gepard.codec import DILATIONS, KERNELS, SLOPE, CodecConfig, dequantize, quantize
 from stretto.models.layers.positions import sinusoids
 from stretto.models.sharing import Recent
@@ -25,6 +24,7 @@ log = logging.getLogger(__name__)
 SHORTEST_TRAINED_SECONDS = 3.0
 CACHED_VOICES = 1024
 EPS = 1e-6
+WINDOW = 192  # frames that are encoded at once, which bounds the memory that a long clip takes
 
 
 def _conv(inputs: int, outputs: int, taps: int, dilation: int = 1, stride: int = 1) -> nn.Conv1d:
@@ -48,14 +48,17 @@ class CodecEncoder(nn.Module):
     def __init__(self, config: CodecConfig) -> None:
         super().__init__()
         self.config, width = config, config.encoder_width
+        stride, reach = 1, 3  # in samples
         self.pre_conv = _conv(1, width, 7)
         self.res_layers, self.down_sample_conv_layers = nn.ModuleList(), nn.ModuleList()
         for rate in config.down_rates:
             chains = ([EncoderUnit(width, taps, each) for each in DILATIONS] for taps in KERNELS)
             self.res_layers.append(nn.ModuleList(nn.Sequential(*units) for units in chains))
             self.down_sample_conv_layers.append(_conv(width, 2 * width, 2 * rate, stride=rate))
-            width *= 2
+            reach += stride * (max(KERNELS) // 2 * sum(each + 1 for each in DILATIONS) + 2 * rate)
+            width, stride = 2 * width, stride * rate
         self.post_conv = _conv(width, len(config.levels), 7)
+        self.context = 3 + -(-reach // stride)  # frames to each side that a frame depends on
 
     @classmethod
     def load(cls, config: CodecConfig, weights: Mapping[str, Tensor]) -> CodecEncoder:
@@ -63,7 +66,16 @@ class CodecEncoder(nn.Module):
         return load_weights(lambda: cls(config), rename(under(weights, "audio_encoder."), parts))
 
     def forward(self, samples: Tensor) -> Tensor:
-        x = self.pre_conv(F.pad(samples, (0, -len(samples) % self.config.hop))[None, None])
+        frames = F.pad(samples, (0, -len(samples) % self.config.hop)).view(-1, self.config.hop)
+        parts = []
+        for start in range(0, len(frames), WINDOW):
+            first = max(start - self.context, 0)
+            latents = self._latents(frames[first : start + WINDOW + self.context].flatten())
+            parts.append(latents[start - first :][:WINDOW])
+        return torch.cat(parts)
+
+    def _latents(self, samples: Tensor) -> Tensor:
+        x = self.pre_conv(samples[None, None])
         for chains, downsample in zip(self.res_layers, self.down_sample_conv_layers, strict=True):
             mean = torch.stack([chain(x) for chain in chains.children()]).mean(0)
             x = downsample(F.leaky_relu(mean, SLOPE))
@@ -137,14 +149,7 @@ class Compressor(nn.Module):
 
 
 def check_clip(clip: Clip) -> None:
-    if not MIN_SECONDS <= clip.seconds <= MAX_SECONDS:
-        raise InputError(
-            f"The clip is too {'short' if clip.seconds < MIN_SECONDS else 'long'}: it lasts "
-            f"{clip.seconds:.2f} s, and Gepard needs {MIN_SECONDS:g} to {MAX_SECONDS:g} s.",
-            "ref_audio",
-        )
-    if not np.isfinite(clip.samples).all():
-        raise InputError("The clip has samples that are not finite (NaN or infinity).", "ref_audio")
+    clip.check("Gepard", MIN_SECONDS, MAX_SECONDS)
     if clip.seconds < SHORTEST_TRAINED_SECONDS:
         log.warning(
             "A clip of %.1f s may be cloned poorly: Gepard was trained on clips of %g s and more.",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from stretto.models.checkpoints import hub
-from stretto.models.checkpoints.folder import read_json
+from stretto.models.checkpoints.config import read_json
+from stretto.models.checkpoints.folder import find_files
 from stretto.models.checkpoints.weights import read_safetensors
-from stretto.models.errors import LoadError, blaming
+from stretto.models.errors import LoadError, blaming, require_extra
 from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_config
 from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.nemo import read_nemo
@@ -16,15 +16,18 @@ from stretto.models.gepard.script import Script, Tokenize
 from stretto.models.source import Source
 
 REPOSITORY = "nineninesix/gepard-1.0"
-FILES = CONFIG, TOKENIZER, WEIGHTS = "gepard_config.json", "tokenizer.json", "model.safetensors"
+CONFIG = "gepard_config.json"
+FILES = CONFIG, "tokenizer.json", "model.safetensors"
 CODEC = "nemo-nano-codec-22khz-1.89kbps-21.5fps"
 CODEC_REPOSITORY, CODEC_FILE = f"nvidia/{CODEC}", f"{CODEC}.nemo"
 
 
 def load(source: Source) -> Gepard:
-    if not (find_spec("tokenizers") and find_spec("yaml")):
-        raise LoadError("Gepard needs tokenizers and PyYAML: pip install 'stretto[gepard]'")
-    config_path, tokenizer_path, weights_path = _talker_files(source)
+    require_extra("gepard", "tokenizers", "yaml")
+    folder = None if source.name else _talker_folder(source)
+    config_path, tokenizer_path, weights_path = find_files(
+        folder, REPOSITORY, FILES, source.revision
+    )
     codec_path = _codec_file(source, config_path.parent)
     hub.log.info(  # the logger that every command shows
         "Gepard's codec, NanoCodec, is under the NVIDIA Open Model License: see "
@@ -63,20 +66,14 @@ def read_tokenizer(path: Path, vocabulary: int) -> Tokenize:
     return tokenize
 
 
-def _talker_files(source: Source) -> list[Path]:
-    if source.name:
-        return [hub.fetch(REPOSITORY, name, source.revision) for name in FILES]
+def _talker_folder(source: Source) -> Path:
     if source.folder is None:
         raise LoadError(f"Gepard is several files. Give the folder that holds {CONFIG}.")
     configs = [*source.folder.glob(CONFIG)] or sorted(source.folder.glob(f"*/{CONFIG}"))
     if len(configs) > 1:
         folders = ", ".join(str(config.parent) for config in configs)
         raise LoadError(f"{source.folder} holds several Gepard models. Give one of {folders}.")
-    paths = [configs[0].with_name(name) for name in FILES]
-    for path in paths:
-        if not path.is_file():
-            raise LoadError(f"{path.parent} lacks {path.name}. It is in {REPOSITORY} on the hub.")
-    return paths
+    return configs[0].parent
 
 
 def _codec_file(source: Source, talker: Path) -> Path:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 import posixpath
 import tarfile
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import torch
-
+from stretto.models.checkpoints.pickles import unpickle
 from stretto.models.errors import LoadError
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
@@ -61,12 +59,7 @@ def _config(file: IO[bytes]) -> dict[str, Any]:
 
 
 def _weights(file: IO[bytes]) -> dict[str, Any]:
-    try:
-        weights = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
-    except pickle.UnpicklingError as error:  # its message advises turning the protection off
-        raise LoadError(
-            f"Its {WEIGHTS} was refused: it is damaged, or holds more than tensors."
-        ) from error
+    weights = unpickle(file, f"Its {WEIGHTS}")
     if not isinstance(weights, dict) or not all(isinstance(name, str) for name in weights):
         raise LoadError(f"Its {WEIGHTS} does not hold named tensors.")
-    return {name: weights[name] for name in weights}  # without an OrderedDict's own attributes
+    return weights

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from stretto.kernels.sampling import sample
-from stretto.models.checkpoints.weights import load_weights, under
+from stretto.models.checkpoints.weights import load_weights, tensor_in, under
 from stretto.models.contract import Attend, Draw, Prompt
-from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Qwen
 
 PENALTY_FRAMES = 32  # how long a code counts as seen
@@ -67,10 +66,9 @@ class Frames(nn.Module):
         }.items():
             joined = torch.zeros(len(levels), max(levels), *row)
             for code, count in enumerate(levels):
-                part, shape = name.replace(".", f".{code}."), (count, *row)
-                if part not in tensors or tensors[part].shape != shape:
-                    raise LoadError(f"The checkpoint lacks a tensor {part} of shape {[*shape]}.")
-                joined[code, :count] = tensors.pop(part)
+                part = name.replace(".", f".{code}.")
+                joined[code, :count] = tensor_in(tensors, part, count, *row)
+                del tensors[part]
             tensors[name] = joined.flatten(0, 1)
         return load_weights(lambda: cls(levels, code_width, width), tensors)
 

@@ -33,8 +33,11 @@ class CodecVocoder:
         return 2 * network.tail_size * network.post_conv.conv.weight.element_size()
 
     def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        groups = defaultdict(list)
+        groups, rate = defaultdict(list), self.network.config.sample_rate
         for chunk in chunks:
+            if not chunk.start and (speed := chunk.prompt.cadence.speed) != 1:
+                # This can fail, so it comes before any slot moves on.
+                self.stretches[chunk.slot] = Stretch(rate, speed)
             frames = chunk.stop - chunk.start
             # Padding cannot change earlier samples, but it spoils the tails.
             groups[self.graphs.bucket(frames) if chunk.last else frames].append(chunk)
@@ -68,8 +71,6 @@ class CodecVocoder:
         return samples
 
     def _paced(self, chunk: Chunk, audio: Audio) -> Audio:
-        if (speed := chunk.prompt.cadence.speed) == 1:
+        if chunk.prompt.cadence.speed == 1:
             return audio
-        if chunk.start == 0:
-            self.stretches[chunk.slot] = Stretch(self.network.config.sample_rate, speed)
         return self.stretches[chunk.slot](audio, last=chunk.last)

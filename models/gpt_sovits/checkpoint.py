@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from stretto.models.checkpoints.config import list_in, size_in, sizes_in
 from stretto.models.checkpoints.pickles import check_tensors, read_torch, version_header
-from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, Network, load_weights, rename
+from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, load_weights, rename, tensor_in
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
@@ -45,17 +45,6 @@ class SovitsFile:
     sample_rate: int
 
 
-def load_published(
-    build: Callable[[], Network], weights: Mapping[str, Tensor], published: Mapping[str, str]
-) -> Network:
-    """`load_weights`, with errors in the file's names. `published` maps parts of ours to those."""
-    with torch.device("meta"):
-        ours = build().state_dict()
-    theirs = rename(ours, published)
-    _match(weights, theirs)
-    return load_weights(build, {a: weights[b] for a, b in zip(ours, theirs, strict=True)})
-
-
 def read_t2s(path: Path) -> T2S:
     """The network in a GPT file, on the CPU in float32."""
     with blaming(path):
@@ -65,17 +54,14 @@ def read_t2s(path: Path) -> T2S:
         phones, _ = _shape(weights, "model.ar_text_embedding.word_embeddings.weight", 2)
         _, bert_width = _shape(weights, "model.bert_proj.weight", 2)
         layers = _count(weights, "model.h.layers.")
-        heads = _heads(config, "head", width)
+        heads = _heads(config, "model.head", width)
         # The tensors alone cannot show that the last layers are gone.
-        if _whole(config["model"].get("n_layer", layers), "model.n_layer") > layers:
+        if "n_layer" in config["model"] and size_in(config, "model.n_layer") > layers:
             raise LoadError(f"The checkpoint lacks the tensors model.h.layers.{layers}.*.")
         sizes = T2SConfig(layers, width, heads, phones, tokens, bert_width, POSITIONS)
-        with torch.device("meta"):
-            wanted = T2S(sizes).state_dict()
-        # Checked before renaming, so that a message gives the name that is in the file.
         published = {ours: theirs for theirs, ours in reversed(PUBLISHED_NAMES.items()) if ours}
-        _match(weights, {f"model.{name}": t for name, t in rename(wanted, published).items()})
-        return T2S.load(sizes, weights)
+        holder = load_weights(lambda: nn.ModuleDict({"model": T2S(sizes)}), weights, published)
+        return cast(T2S, holder.model)
 
 
 def read_sovits(path: Path) -> SovitsFile:
@@ -99,7 +85,7 @@ def read_sovits(path: Path) -> SovitsFile:
             for name, axes in ("sv_emb.weight", 2), ("ge_to512.weight", 2), ("prelu.weight", 1):
                 _shape(weights, name, axes)
             version = "v2ProPlus" if vits.width > PRO_WIDTH else "v2Pro"
-        heads = _heads(config, "n_heads", width)
+        heads = _heads(config, "model.n_heads", width)
         return SovitsFile(path, version, weights, vits, heads, SAMPLE_RATE)
 
 
@@ -145,19 +131,17 @@ def _check_audio_settings(config: Any) -> None:
         "win_length": FFT_SIZE,
     }
     for key, wanted in standard.items():
-        if (found := _whole(_setting(config, "data", key), f"data.{key}")) != wanted:
+        if (found := size_in(config, f"data.{key}")) != wanted:
             raise LoadError(f"The config's data.{key} is {found}; only {wanted} is supported.")
 
 
 def _vits_config(weights: Mapping[str, Tensor], config: Any) -> VitsConfig:
     """Strides and dilations leave no mark on the tensors, so they come from the config."""
-    key = "upsample_rates"
-    rates = _wholes(_setting(config, "model", key), f"model.{key}")
+    rates = sizes_in(config, "model.upsample_rates")
     if math.prod(rates) != HOP:
-        raise LoadError(f"The config's model.{key} do not multiply to the hop, {HOP}.")
+        raise LoadError(f"The config's model.upsample_rates do not multiply to the hop, {HOP}.")
     key = "resblock_dilation_sizes"
-    chains = _setting(config, "model", key)
-    dilations = tuple(_wholes(chain, f"model.{key}") for chain in _items(chains, f"model.{key}"))
+    dilations = tuple(sizes_in({key: chain}, key) for chain in list_in(config, f"model.{key}"))
     paired = not any(name.startswith("dec.resblocks.0.convs.") for name in weights)
 
     def taps(conv: str) -> int:
@@ -179,13 +163,8 @@ def _vits_config(weights: Mapping[str, Tensor], config: Any) -> VitsConfig:
     )
 
 
-def _shape(weights: Mapping[str, Tensor], name: str, axes: int) -> torch.Size:
-    if name not in weights:
-        raise LoadError(f"The checkpoint lacks the tensor {name}.")
-    shape = weights[name].shape
-    if len(shape) != axes or 0 in shape:
-        raise LoadError(f"The tensor {name} has shape {list(shape)}, not {axes} non-empty axes.")
-    return shape
+def _shape(weights: Mapping[str, Tensor], name: str, axes: int) -> tuple[int, ...]:
+    return tensor_in(weights, name, *[-1] * axes).shape
 
 
 def _count(weights: Mapping[str, Tensor], prefix: str) -> int:
@@ -194,39 +173,7 @@ def _count(weights: Mapping[str, Tensor], prefix: str) -> int:
     return len({rest.partition(".")[0] for rest in rests}) or 1
 
 
-def _match(weights: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
-    for name, like in wanted.items():
-        if (shape := _shape(weights, name, like.ndim)) != like.shape:
-            raise LoadError(f"The tensor {name} has shape {list(shape)}, not {list(like.shape)}.")
-    if extra := weights.keys() - wanted.keys():
-        raise LoadError(f"The checkpoint has an unexpected tensor, {min(extra)}.")
-
-
 def _heads(config: Any, key: str, width: int) -> int:
-    heads = _whole(_setting(config, "model", key), f"model.{key}")
-    if width % heads:
-        raise LoadError(f"The config's model.{key}, {heads}, does not divide the width, {width}.")
+    if width % (heads := size_in(config, key)):
+        raise LoadError(f"The config's {key}, {heads}, does not divide the width, {width}.")
     return heads
-
-
-def _setting(config: Any, section: str, key: str) -> Any:
-    fields = config.get(section) if isinstance(config, dict) else None
-    if not isinstance(fields, dict) or key not in fields:
-        raise LoadError(f"The config lacks {section}.{key}.")
-    return fields[key]
-
-
-def _whole(value: Any, name: str) -> int:
-    if type(value) is not int or not 0 < value < 2**20:
-        raise LoadError(f"The config's {name} is not a plausible whole number.")
-    return value
-
-
-def _items(value: Any, name: str) -> tuple[Any, ...]:
-    if not isinstance(value, list | tuple) or not 0 < len(value) <= 16:
-        raise LoadError(f"The config's {name} is not a short list.")
-    return tuple(value)
-
-
-def _wholes(value: Any, name: str) -> tuple[int, ...]:
-    return tuple(_whole(item, name) for item in _items(value, name))

@@ -75,12 +75,7 @@ class Conditioner:
 
     def check(self, voice: Voice) -> list[Run]:
         """Refuse a voice that cannot be used, and otherwise return its transcript, read."""
-        if not SHORTEST_CLIP <= (seconds := voice.clip.seconds) <= LONGEST_CLIP:
-            raise InputError(
-                f"The clip is too {'short' if seconds < SHORTEST_CLIP else 'long'}: it lasts "
-                f"{seconds:.2f} s, and GPT-SoVITS needs {SHORTEST_CLIP:g} to {LONGEST_CLIP:g} s.",
-                "ref_audio",
-            )
+        voice.clip.check("GPT-SoVITS", SHORTEST_CLIP, LONGEST_CLIP)
         if sum(clip.seconds for clip in voice.auxiliary) > MOST_AUXILIARY_SECONDS:
             limit = f"The auxiliary clips may last {MOST_AUXILIARY_SECONDS:g} s in all."
             raise InputError(limit, "aux_ref_audio_paths")

@@ -52,10 +52,9 @@ def find_pair(source: Source) -> tuple[Path, Path]:
         first, second = source.files
         return (second, first) if first.suffix.lower() == ".pth" else (first, second)
     if source.folder is None:
-        t2s, sovits = BASE_PAIRS.get(source.name or "", next(iter(BASE_PAIRS.values())))
-        return hub.fetch(REPOSITORY, t2s, source.revision), hub.fetch(
-            REPOSITORY, sovits, source.revision
-        )
+        names = BASE_PAIRS.get(source.name or "", next(iter(BASE_PAIRS.values())))
+        t2s, sovits = hub.fetch_all(REPOSITORY, names, source.revision)
+        return t2s, sovits
     if pair := _pair_in(source.folder):
         return pair
     raise LoadError(
@@ -81,8 +80,8 @@ def find_part(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
         return found
     if not part.files:
         return hub.fetch(REPOSITORY, part.path, source.revision)
-    files = [hub.fetch(REPOSITORY, f"{part.path}/{name}", source.revision) for name in part.files]
-    return files[0].parent
+    names = [f"{part.path}/{name}" for name in part.files]
+    return hub.fetch_all(REPOSITORY, names, source.revision)[0].parent
 
 
 def discover(folder: Path) -> Iterator[tuple[str, str]]:

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.models.audio.signal import resample_soxr
-from stretto.models.checkpoints.folder import read_json, read_weights, size_in
-from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, rename, weight_bytes
-from stretto.models.errors import LoadError, blaming
-from stretto.models.gpt_sovits.checkpoint import load_published
+from stretto.models.checkpoints.config import read_json, size_in
+from stretto.models.checkpoints.folder import read_weights
+from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, load_weights, rename, weight_bytes
+from stretto.models.errors import LoadError, blaming, require_extra
 from stretto.models.voice import Clip
 
 SAMPLE_RATE = 16_000
@@ -51,7 +51,7 @@ class Hubert:
         weights.pop("masked_spec_embed", None)  # for training only
         build = _builder(folder / "config.json")
         with blaming(path):
-            network = load_published(build, rename(weights, WEIGHT_NORM_NAMES), WEIGHT_NORM_NAMES)
+            network = load_weights(build, rename(weights, WEIGHT_NORM_NAMES), WEIGHT_NORM_NAMES)
         self.network, self.device = network.to(device), device
         self.weight_bytes = weight_bytes(network)
 
@@ -63,12 +63,8 @@ class Hubert:
 
 
 def _builder(path: Path) -> Callable[[], nn.Module]:
-    try:
-        from transformers import HubertConfig, HubertModel
-    except ImportError as error:
-        raise LoadError(
-            "GPT-SoVITS needs transformers for HuBERT: pip install 'stretto[gpt-sovits]'"
-        ) from error
+    require_extra("gpt-sovits", "transformers")
+    from transformers import HubertConfig, HubertModel
 
     config = read_json(path)
     with blaming(path):

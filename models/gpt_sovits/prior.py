@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights, rename, under
+from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
 from stretto.models.errors import LoadError
-from stretto.models.layers.streaming import Conv
+from stretto.models.gpt_sovits.checkpoint import CODEBOOK
+from stretto.models.layers.streaming import Conv, in_conv_layout
 
 FRAMES_PER_TOKEN = 2
 RELATIVE_REACH = 4  # offsets beyond this have no learned key or value
 CROSS_HEADS = 4
-CODEBOOK = "quantizer.vq.layers.0._codebook.embed"
 
 
 class Attention(nn.Module):
@@ -108,15 +108,11 @@ class PriorEncoder(nn.Module):
     @classmethod
     def load(cls, weights: Mapping[str, Tensor], heads: int) -> PriorEncoder:
         names = {"enc_p.": "", "mrte.": "", ".gamma": ".weight", ".beta": ".bias"}
-        tensors = rename(under(weights, "enc_p.", "ge_to512."), names)
-        for name, tensor in tensors.items():
-            if name.endswith("weight") and tensor.ndim == 3:
-                tensors[name] = tensor.mT.squeeze(1).contiguous()  # one tap makes a Linear
+        tensors = in_conv_layout(rename(under(weights, "enc_p.", "ge_to512."), names))
+        tensors["codebook.weight"] = tensor_in(weights, CODEBOOK, -1, -1)
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         layers = len({name.split(".")[2] for name in under(tensors, "encoder_text.")})
         try:
-            tensors["codebook.weight"] = weights[CODEBOOK]
-            shapes["codebook.weight"] = weights[CODEBOOK].shape
             return load_weights(lambda: cls(shapes, layers, heads), tensors)
         except KeyError as error:
             raise LoadError(f"The checkpoint lacks the tensor {error.args[0]}.") from error

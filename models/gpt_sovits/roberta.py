@@ -10,82 +10,49 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from stretto.models.checkpoints.folder import read_json, read_weights, size_in
-from stretto.models.checkpoints.weights import rename, weight_bytes
-from stretto.models.errors import LoadError, blaming
-from stretto.models.gpt_sovits.checkpoint import load_published
+from stretto.models.checkpoints.config import Config, read_json, require, size_in
+from stretto.models.checkpoints.folder import read_weights
+from stretto.models.checkpoints.weights import load_weights, rename, weight_bytes
+from stretto.models.errors import LoadError, blaming, require_extra
 
 WIDTH, POSITIONS, EPSILON = 1024, 512, 1e-12
 UNUSED_LAYERS = 2  # the features are the third-last hidden state
 WINDOW = POSITIONS - 2  # characters between [CLS] and [SEP]
 CONTEXT = 64  # characters that a long text's windows read on each side of those that they keep
 
-PUBLISHED_NAMES = {
-    "words.": "bert.embeddings.word_embeddings.",
-    "positions.": "bert.embeddings.position_embeddings.",
-    "segments.": "bert.embeddings.token_type_embeddings.",
-    "input_norm.": "bert.embeddings.LayerNorm.",
-    "layers.": "bert.encoder.layer.",
-    ".query.": ".attention.self.query.",
-    ".key.": ".attention.self.key.",
-    ".value.": ".attention.self.value.",
-    ".out.": ".attention.output.dense.",
-    ".attention_norm.": ".attention.output.LayerNorm.",
-    ".up.": ".intermediate.dense.",
-    ".down.": ".output.dense.",
-    ".feed_norm.": ".output.LayerNorm.",
-}
 OLDER_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-class Layer(nn.Module):
-    def __init__(self, heads: int, hidden: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query, self.key, self.value, self.out = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
-        self.attention_norm = nn.LayerNorm(WIDTH, EPSILON)
-        self.up, self.down = nn.Linear(WIDTH, hidden), nn.Linear(hidden, WIDTH)
-        self.feed_norm = nn.LayerNorm(WIDTH, EPSILON)
-
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = (
-            project(x).view(1, len(x), self.heads, -1).transpose(1, 2)
-            for project in (self.query, self.key, self.value)
-        )
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape_as(x)
-        x = self.attention_norm(x + self.out(attended))
-        return self.feed_norm(x + self.down(F.gelu(self.up(x))))
-
-
 class Bert(nn.Module):
-    def __init__(self, words: int, layers: int, heads: int, hidden: int) -> None:
+    """transformers' network, from [length] ids to [length, 1024]."""
+
+    def __init__(self, sizes: dict[str, Any]) -> None:
+        from transformers import BertConfig, BertModel
+
         super().__init__()
-        self.words = nn.Embedding(words, WIDTH)
-        self.positions = nn.Embedding(POSITIONS, WIDTH)
-        self.segments = nn.Embedding(2, WIDTH)
-        self.input_norm = nn.LayerNorm(WIDTH, EPSILON)
-        self.layers = nn.Sequential(*(Layer(heads, hidden) for _ in range(layers)))
+        self.bert = BertModel(BertConfig(**sizes), add_pooling_layer=False)
+        # No checkpoint fills these, so `forward` gives their values.
+        del self.bert.embeddings.position_ids, self.bert.embeddings.token_type_ids
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = self.words(ids) + self.segments.weight[0] + self.positions.weight[: len(ids)]
-        return self.layers(self.input_norm(x))
+        places = torch.arange(len(ids), device=ids.device)[None]
+        output = self.bert(ids[None], position_ids=places, token_type_ids=torch.zeros_like(places))
+        return output.last_hidden_state[0]
 
 
 class Roberta:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+        require_extra("gpt-sovits", "transformers")
         with blaming(folder / "config.json"):
-            words, layers, heads, hidden = _sizes(read_json(folder / "config.json"))
-        self.vocabulary = _read_vocabulary(folder / "tokenizer.json", words)
+            sizes = _sizes(read_json(folder / "config.json"))
+        self.vocabulary = _read_vocabulary(folder / "tokenizer.json", sizes["vocab_size"])
         path, weights = read_weights(folder)
-        last = "|".join(str(layers + index) for index in range(UNUSED_LAYERS))
+        last = "|".join(str(sizes["num_hidden_layers"] + index) for index in range(UNUSED_LAYERS))
         unused = re.compile(rf"cls\.|bert\.(pooler\.|.*_ids$|encoder\.layer\.({last})\.)")
         weights = rename({k: v for k, v in weights.items() if not unused.match(k)}, OLDER_NAMES)
         with blaming(path):
-            network = load_published(
-                lambda: Bert(words, layers, heads, hidden), weights, PUBLISHED_NAMES
-            )
+            network = load_weights(lambda: Bert(sizes), weights)
         self.network, self.device = network.to(device, dtype), device
         self.weight_bytes = weight_bytes(network)
 
@@ -119,17 +86,15 @@ def _folded(character: str) -> str:
     return "".join(part for part in parts if unicodedata.category(part) != "Mn")
 
 
-def _sizes(config: dict[str, Any]) -> tuple[int, int, int, int]:
+def _sizes(config: Config) -> dict[str, Any]:
+    """As for HuBERT, no other setting reaches transformers."""
     layers = size_in(config, "num_hidden_layers", 64) - UNUSED_LAYERS
     heads = size_in(config, "num_attention_heads", WIDTH)
-    fixed = {"hidden_size": WIDTH, "hidden_act": "gelu", "layer_norm_eps": EPSILON}
-    for key, wanted in fixed.items():
-        if config.get(key, wanted) != wanted:
-            raise LoadError(f"The config's {key} is not chinese-roberta-wwm-ext-large's, {wanted}.")
+    require(config, hidden_size=WIDTH, hidden_act="gelu", layer_norm_eps=EPSILON)
     if layers < 1 or WIDTH % heads:
         raise LoadError("The config's num_hidden_layers or num_attention_heads cannot be right.")
-    words, hidden = (size_in(config, key, 2**20) for key in ("vocab_size", "intermediate_size"))
-    return words, layers, heads, hidden
+    sizes = {key: size_in(config, key) for key in ("vocab_size", "intermediate_size")}
+    return sizes | {"hidden_size": WIDTH, "num_hidden_layers": layers, "num_attention_heads": heads}
 
 
 def _read_vocabulary(path: Path, words: int) -> dict[str, int]:

@@ -9,17 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.models.audio.signal import resample_sinc, spectrogram
-from stretto.models.checkpoints.weights import under
+from stretto.models.checkpoints.weights import load_weights, under
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits import hubert
-from stretto.models.gpt_sovits.checkpoint import (
-    CODEBOOK,
-    FFT_SIZE,
-    HOP,
-    SAMPLE_RATE,
-    SovitsFile,
-    load_published,
-)
+from stretto.models.gpt_sovits.checkpoint import CODEBOOK, FFT_SIZE, HOP, SAMPLE_RATE, SovitsFile
 from stretto.models.gpt_sovits.speaker import SPEAKER_WIDTH, SpeakerModel
 from stretto.models.voice import Clip
 
@@ -83,7 +76,7 @@ class Timbre(nn.Module):
         bins = V1_BINS if sovits.version == "v1" else V2_BINS
         width, pro = sovits.vits.speaker, "Pro" in sovits.version
         weights = under(sovits.weights, "ssl_proj.", CODEBOOK, "ref_enc.", "sv_emb.", "prelu.")
-        return load_published(lambda: cls(bins, width, pro), weights, PUBLISHED_NAMES)
+        return load_weights(lambda: cls(bins, width, pro), weights, PUBLISHED_NAMES)
 
     def prompt_tokens(self, features: Tensor) -> Tensor:
         """The nearest code to each pair of HuBERT's frames, as int64 on the CPU."""

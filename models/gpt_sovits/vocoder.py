@@ -19,6 +19,7 @@ from stretto.models.contract import Audio, Chunk, Graphs
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2SPrompt
 from stretto.models.layers.padding import filled, padded
+from stretto.models.layers.positions import interpolated
 from stretto.models.layers.vits import Vits
 from stretto.models.layers.vits_streams import Piece, VitsStreams
 
@@ -83,9 +84,4 @@ def _piece(chunk: Chunk, prior: Tensor) -> Piece:
         return Piece(chunk, prior[first:end], first, prompt.timbre)
     # Upstream's grid depends on the segment's length, which a stream does not know yet.
     step = speed if prompt.streamed else known / total
-    places = ((torch.arange(first, end, device=prior.device) + 0.5) * step - 0.5).clamp(
-        0, known - 1
-    )
-    below = places.long()
-    above, share = (below + 1).clamp(max=known - 1), (places - below)[:, None].to(prior.dtype)
-    return Piece(chunk, prior[below].lerp(prior[above], share), first, prompt.timbre)
+    return Piece(chunk, interpolated(prior, first, end, step), first, prompt.timbre)

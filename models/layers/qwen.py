@@ -11,13 +11,15 @@ from torch.nn import functional as F
 
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.norm import add_rms_norm
-from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.checkpoints.config import Config, positive_in, require, section_in, size_in
+from stretto.models.checkpoints.weights import fuse, load_weights, rename
 from stretto.models.contract import Attend
 from stretto.models.errors import LoadError
 
 # Published layers that are one matrix here, in this order.
 FUSED = {"qkv": ("q_proj", "k_proj", "v_proj"), "gate_up": ("gate_proj", "up_proj")}
 PUBLISHED_NAMES = {"self_attn.": "", "mlp.": ""}
+MOST_LAYERS = 128
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,28 @@ class QwenConfig:
     eps: float = 1e-6
     # Qwen3.5's form: no biases, a gate and a norm for each head, and norms of 1 + weight.
     gated: bool = False
+
+    @classmethod
+    def read(cls, config: Config, *, gated: bool = False) -> QwenConfig:
+        """From transformers' settings. Those that this stack does not implement are refused."""
+        config = config | section_in(config, "rope_parameters", optional=True)
+        width, heads = size_in(config, "hidden_size"), size_in(config, "num_attention_heads")
+        layers = size_in(config, "num_hidden_layers", MOST_LAYERS)
+        require(config, rope_type="default", rope_scaling=None, partial_rotary_factor=1)
+        require(config, use_sliding_window=False, hidden_act="silu")
+        if config.get("layer_types") not in (None, ["full_attention"] * layers):
+            raise LoadError("The config's layer_types must all be full_attention.")
+        return cls(
+            layers=layers,
+            width=width,
+            inner=size_in(config, "intermediate_size"),
+            heads=heads,
+            kv_heads=size_in(config, "num_key_value_heads", heads),
+            head_dim=size_in(config, "head_dim") if config.get("head_dim") else width // heads,
+            rope_theta=positive_in(config, "rope_theta"),
+            eps=positive_in(config, "rms_norm_eps"),
+            gated=gated,
+        )
 
     def cache_shape(self, columns: int) -> CacheShape:
         return CacheShape(self.layers, self.kv_heads, self.head_dim, columns)
@@ -85,17 +109,10 @@ class Qwen(nn.Module):
     def load(cls, config: QwenConfig, weights: Mapping[str, Tensor]) -> Qwen:
         """From the tensors `layers.*` and `norm.weight`, under transformers' names."""
         tensors = rename(weights, PUBLISHED_NAMES)
-        for name in list(tensors):
-            if config.gated and name.endswith("norm.weight"):
-                tensors[name] = 1 + tensors[name].float()
-            for fused, parts in FUSED.items():
-                if f".{parts[0]}." in name:
-                    pieces = [name.replace(parts[0], part) for part in parts]
-                    if missing := [piece for piece in pieces if piece not in tensors]:
-                        raise LoadError(f"The checkpoint lacks the tensor {missing[0]}.")
-                    if len({tensors[piece].shape[1:] for piece in pieces}) > 1:
-                        raise LoadError(f"The tensors {', '.join(pieces)} differ in width.")
-                    tensors[name.replace(parts[0], fused)] = torch.cat([*map(tensors.pop, pieces)])
+        if config.gated:
+            tensors |= {n: 1 + t.float() for n, t in tensors.items() if n.endswith("norm.weight")}
+        for whole, parts in FUSED.items():
+            tensors = fuse(tensors, parts, whole)
         return load_weights(lambda: cls(config), tensors)
 
     def forward(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:

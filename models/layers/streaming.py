@@ -9,6 +9,7 @@ Signals are [batch, time, channels], the layout in which convolutions run fastes
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -94,6 +95,14 @@ class Conv(nn.Module):
         image, kernel = x[:, None].permute(0, 3, 1, 2), self.weight[:, None].permute(0, 3, 1, 2)
         x = F.conv2d(image, kernel, self.bias, dilation=(1, self.dilation))[:, :, 0].mT
         return x if residual is None else x.add_(residual)
+
+
+def in_conv_layout(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """With each of torch's Conv1d weights as `Conv` has it, or as a Linear if it has one tap."""
+    return {
+        name: t.mT.squeeze(1).contiguous() if t.ndim == 3 and name.endswith("weight") else t
+        for name, t in weights.items()
+    }
 
 
 def tile_convolutions(network: nn.Module) -> None:

@@ -12,7 +12,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.models.checkpoints.weights import fold_weight_norm, load_weights, rename, under
-from stretto.models.layers.streaming import Carry, Conv, Signal, Upsample, Window, lay_out_tails
+from stretto.models.layers.streaming import (
+    Carry,
+    Conv,
+    Signal,
+    Upsample,
+    Window,
+    in_conv_layout,
+    lay_out_tails,
+)
 
 COUPLINGS = 4
 WAVENET_LAYERS = 4
@@ -154,9 +162,7 @@ class Vits(nn.Module):
     def load(cls, config: VitsConfig, weights: Mapping[str, Tensor]) -> Vits:
         """Build from a checkpoint's `flow.*` and `dec.*` tensors, under VITS's names."""
         tensors = rename(fold_weight_norm(under(weights, "flow.", "dec.")), _names(config))
-        for name, tensor in tensors.items():
-            if tensor.ndim == 3 and ".up." not in name:
-                tensors[name] = tensor.mT.squeeze(1).contiguous()  # one tap makes a Linear
+        tensors |= in_conv_layout({n: t for n, t in tensors.items() if ".up." not in n})
         for index, rate in enumerate(config.rates):
             pair = [f"stages.{index}.up.conv.{kind}" for kind in ("weight", "bias")]
             if all(name in tensors for name in pair):

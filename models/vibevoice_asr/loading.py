@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 
 from stretto.models.checkpoints import hub, pretrained
+from stretto.models.checkpoints.config import require
 from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Block, Qwen, QwenConfig
 from stretto.models.source import Source
@@ -19,9 +20,7 @@ REPOSITORY = "microsoft/VibeVoice-ASR-HF"
 
 
 def load(source: Source) -> VibeVoiceAsr:
-    folder = pretrained.locate(
-        source, REPOSITORY, "tokenizer.json", pretrained.INDEX
-    )
+    folder = pretrained.locate(source, REPOSITORY, "tokenizer.json", pretrained.INDEX)
     # It was trained in bfloat16, whose range float16 lacks.
     device, dtype = source.device, torch.bfloat16 if source.dtype.itemsize == 2 else source.dtype
     with pretrained.reading(folder) as transformers:
@@ -45,19 +44,9 @@ def load(source: Source) -> VibeVoiceAsr:
 
 def _qwen(theirs: Any, device: torch.device, dtype: torch.dtype) -> Qwen:
     """A layer at a time, since loading passes through float32: 26 GB for all of them."""
-    sizes, rope = theirs.config, theirs.config.rope_parameters
-    if sizes.model_type != "qwen2" or rope["rope_type"] != "default" or sizes.use_sliding_window:
-        raise LoadError("Its decoder must be a Qwen2 with plain rotary positions and no window.")
-    config = QwenConfig(
-        layers=sizes.num_hidden_layers,
-        width=sizes.hidden_size,
-        inner=sizes.intermediate_size,
-        heads=sizes.num_attention_heads,
-        kv_heads=sizes.num_key_value_heads,
-        head_dim=theirs.layers[0].self_attn.head_dim,
-        rope_theta=float(rope["rope_theta"]),
-        eps=sizes.rms_norm_eps,
-    )
+    settings = theirs.config.to_dict()
+    require(settings, model_type="qwen2")
+    config = QwenConfig.read(settings)
     with torch.device("meta"):
         ours = Qwen(config)
     for index in range(config.layers):

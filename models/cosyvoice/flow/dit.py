@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.checkpoints.weights import load_weights
 from stretto.models.cosyvoice.flow.layers import (
     MOST_FRAMES,
     Attention,
@@ -93,7 +93,7 @@ class DiT(nn.Module):
             ".ff.ff.0.0.": ".up.",
             ".ff.ff.2.": ".down.",
         }
-        network = load_weights(lambda: cls(config), converted(rename(weights, names), "qkv"))
+        network = load_weights(lambda: cls(config), converted(weights, names))
         network._tabulate(times)
         return network
 

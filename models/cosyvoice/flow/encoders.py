@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.checkpoints.weights import load_weights
 from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
     CHUNK_TOKENS,
@@ -24,7 +24,8 @@ from stretto.models.cosyvoice.flow.layers import (
     Past,
     converted,
 )
-from stretto.models.layers.streaming import Conv
+from stretto.models.layers.positions import sinusoids
+from stretto.models.layers.streaming import Conv, in_conv_layout
 
 LOOKBACK, LOOKAHEAD = 2, 3
 NO_TOKEN = -1
@@ -58,7 +59,7 @@ class PlainEncoder(nn.Module):
 
     @classmethod
     def load(cls, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> PlainEncoder:
-        return load_weights(lambda: cls(config), converted(weights, "qkv"))
+        return load_weights(lambda: cls(config), in_conv_layout(weights))
 
     def forward(self, tokens: Tensor, past: Past) -> Tensor:
         return _doubled(self.pre_lookahead_layer(self.input_embedding(tokens.clamp(0)), tokens))
@@ -80,21 +81,21 @@ class RelativeBlock(nn.Module):
         self.pos_weight = nn.Parameter(torch.empty(width, width))
         self.w_1, self.w_2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
-    def forward(self, x: Tensor, past: Past, sinusoids: Tensor) -> Tensor:
+    def forward(self, x: Tensor, past: Past, waves: Tensor) -> Tensor:
         qkv = self.attention.project(self.norm_mha(x))
         q, by_head = qkv[:, :, 0], self.pos_weight.unflatten(0, self.pos_bias_v.shape)
         probes = torch.einsum("rphd,hdw->rphw", q + self.pos_bias_v, by_head)
         of_sin, of_cos = probes.unflatten(3, (-1, 2)).unbind(4)
-        own = sinusoids[past.positions(x.shape[1])][:, :, None]
+        own = waves[past.positions(x.shape[1])][:, :, None]
         sin, cos = own.unflatten(3, (-1, 2)).unbind(4)
         probes = torch.stack([of_cos * sin - of_sin * cos, of_sin * sin + of_cos * cos], 4)
         q += self.pos_bias_u
-        x = x + self.attention(qkv, past, probes.flatten(3), sinusoids)
+        x = x + self.attention(qkv, past, probes.flatten(3), waves)
         return x + self.w_2(F.silu(self.w_1(self.norm_ff(x))))
 
 
 class TransformerEncoder(nn.Module):
-    sinusoids: Tensor
+    waves: Tensor
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
@@ -126,19 +127,17 @@ class TransformerEncoder(nn.Module):
             "self_attn.linear_": "attention.",
             "self_attn.": "",
         }
-        encoder = load_weights(lambda: cls(config), converted(rename(weights, names), "qkv"))
-        rates = 10_000 ** -(torch.arange(0, encoder.width, 2).double() / encoder.width)
-        angles = torch.arange(MOST_FRAMES)[:, None] * rates
-        table = torch.stack([angles.sin().float(), angles.cos().float()], 2)
-        encoder.register_buffer("sinusoids", table.flatten(1))
+        encoder = load_weights(lambda: cls(config), converted(weights, names))
+        table = sinusoids(MOST_FRAMES, encoder.width, torch.float64)
+        encoder.register_buffer("waves", table.float())
         return encoder
 
     def forward(self, tokens: Tensor, past: Past) -> Tensor:
         x = self.embed(self.input_embedding(tokens.clamp(0))) * self.width**0.5
         x = self.pre_lookahead_layer(x, tokens)
         for block in self.encoders:
-            x = block(x, past, self.sinusoids)
+            x = block(x, past, self.waves)
         x = self.up_embed(self.up_layer.extend(_doubled(x), past)) * self.width**0.5
         for block in self.up_encoders:
-            x = block(x, past, self.sinusoids)
+            x = block(x, past, self.waves)
         return self.encoder_proj(self.after_norm(x))

@@ -6,13 +6,14 @@ neighbouring rows, so streams of any lengths make one batch, with padding only w
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from stretto.kernels.paged import paged_attention
-from stretto.models.layers.streaming import Conv
+from stretto.models.checkpoints.weights import fuse, rename
+from stretto.models.layers.streaming import Conv, in_conv_layout
 
 CHUNK_TOKENS, CHUNK_FRAMES = 25, 50
 TOKEN_FRAMES = CHUNK_FRAMES // CHUNK_TOKENS
@@ -114,16 +115,6 @@ def time_features(times: Tensor, width: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1)
 
 
-def converted(weights: Mapping[str, Tensor], projections: Sequence[str]) -> dict[str, Tensor]:
-    """With the three `projections` joined as `qkv`, and convolutions as `Conv` or linear layers."""
-    result = {
-        name: tensor.mT.squeeze(1).contiguous() if tensor.ndim == 3 else tensor
-        for name, tensor in weights.items()
-    }
-    for name in weights:
-        parts = [name.replace(f".{projections[0]}.", f".{part}.") for part in projections]
-        found = {part: result[part].shape for part in parts if part in result}
-        if len(found) == len(parts) and len(set(found.values())) == 1:  # or else loading refuses
-            joined = name.replace(f".{projections[0]}.", ".qkv.")
-            result[joined] = torch.cat([result.pop(part) for part in parts])
-    return result
+def converted(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    """Renamed, with q, k and v as one layer, and convolutions in our layout."""
+    return fuse(in_conv_layout(rename(weights, names)), ("q", "k", "v"), "qkv")

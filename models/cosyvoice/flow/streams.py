@@ -14,7 +14,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stretto.kernels.linear import pack_linears
 from stretto.models.contract import Graphs
 from stretto.models.cosyvoice.flow.batch import Run
 from stretto.models.cosyvoice.flow.cache import FlowState, FlowVoice, Openings, Solved
@@ -28,11 +27,10 @@ from stretto.models.cosyvoice.flow.layers import (
 from stretto.models.cosyvoice.flow.solver import BRANCHES, STEPS, Solver
 from stretto.models.errors import InputError, LoadError
 
-__all__ = ["CHUNK_TOKENS", "LOOKAHEAD", "MOST_TOKENS", "Flow", "FlowState", "FlowVoice"]
-
 Tokens = Tensor | NDArray[np.integer] | Sequence[int]
 MOST_TOKENS = MOST_CHUNKS * CHUNK_TOKENS  # of a voice and its speech together
 VOICE_CHUNKS = {"cpu": 12, "cuda": 60}  # kept of the voices heard last; a chunk is a second
+WORKING_PAGES = 16  # a chunk's activations, as a multiple of its keys and values in one layer
 
 
 class Flow(nn.Module):
@@ -61,9 +59,6 @@ class Flow(nn.Module):
                 f"The flow's settings are not CosyVoice {version}'s: {error}"
             ) from error
 
-    def prepare_for_cpu(self) -> None:
-        pack_linears(self)
-
     @property
     def bytes_per_token(self) -> int:
         """Of a stream's cache, which grows by whole chunks."""
@@ -74,6 +69,11 @@ class Flow(nn.Module):
         encoder, estimator = self.solver.tail_sizes
         tails = (encoder + STEPS * BRANCHES * estimator) * self.solver.estimator.times.itemsize
         return (tokens + -tokens % CHUNK_TOKENS) * self.bytes_per_token + 2 * tails
+
+    def whole_bytes(self, tokens: int) -> int:
+        """The most that `whole` works in, for an utterance of `tokens` with its voice's."""
+        page = self.solver.page_size(False) * self.solver.estimator.times.itemsize
+        return -(-tokens // CHUNK_TOKENS) * WORKING_PAGES * page
 
     @property
     def voice_bytes(self) -> int:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights, rename
+from stretto.models.checkpoints.weights import load_weights
 from stretto.models.cosyvoice.flow.layers import (
     Attention,
     CausalConv,
@@ -92,7 +92,7 @@ class UNet(nn.Module):
             ".ff.net.0.proj.": ".up.",
             ".ff.net.2.": ".down.",
         }
-        network = load_weights(lambda: cls(config), converted(rename(weights, names), "qkv"))
+        network = load_weights(lambda: cls(config), converted(weights, names))
         embedded = network.time_mlp(time_features(times, config["in_channels"]))
         added = [stage.get_submodule("time")(embedded) for stage in network.stages]
         network.register_buffer("times", torch.stack(added, 1))

@@ -28,12 +28,7 @@ from stretto.models.cosyvoice.hift.source import (
 )
 from stretto.models.cosyvoice.hift.windows import scaled
 from stretto.models.errors import LoadError
-from stretto.models.layers.streaming import Carry, Signal, lay_out_tails, tile_convolutions
-
-_WEIGHT_NORM = {
-    "parametrizations.weight.original0": "weight_g",
-    "parametrizations.weight.original1": "weight_v",
-}
+from stretto.models.layers.streaming import Carry, Signal, lay_out_tails
 
 
 class Carries(NamedTuple):
@@ -63,7 +58,7 @@ class Hift(nn.Module):
     def load(cls, version: int, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Hift:
         """Build from the `hift` entry of a checkpoint's YAML and the tensors of its `hift.pt`."""
         tensors = {name.removeprefix("generator."): tensor for name, tensor in weights.items()}
-        tensors = fold_weight_norm(rename(tensors, _WEIGHT_NORM))
+        tensors = fold_weight_norm(tensors)
         try:
             source, decoder = _configs(version == 3, config, tensors)
             limit = float(config["audio_limit"])
@@ -73,9 +68,6 @@ class Hift(nn.Module):
         hift = load_weights(lambda: cls(source, decoder, limit), tensors)
         hift.exact.double()
         return hift
-
-    def prepare_for_cpu(self) -> None:
-        tile_convolutions(self.decoder)
 
     def new_tails(self, rows: int) -> tuple[Tensor, Tensor]:
         """Room for the `Carries` of `rows` streams."""
@@ -88,6 +80,12 @@ class Hift(nn.Module):
         exact, decoder = self.tail_sizes
         waiting = 2 * OVERLAP_FRAMES * MEL_BANDS
         return 8 * exact + self.decoder.pre.weight.itemsize * decoder + 4 * waiting
+
+    def working_bytes(self, frames: int) -> int:
+        """The most that `forward` holds: a dozen of the widest signal, and three of the source."""
+        widest = self.decoder.post.weight.shape[2] * self.hop // FFT_HOP
+        source = self.exact.harmonics.config.harmonics * self.hop
+        return frames * (12 * widest * self.decoder.pre.weight.itemsize + 3 * source * 8)
 
     def forward(self, mel: Signal, noise: Noise, carries: Carries) -> Tensor:
         """From [batch, frames, bands] to [batch, samples], `lag` late. Padding must be zeros."""
