@@ -10,6 +10,7 @@ import torch
 from standins import REFERENCE, hear, random_request, run, watch_plans
 
 from stretto.engine import InputError, Request, Voice, decode_clip
+from stretto.engine.scheduling.pace import Rate
 from stretto.engine.scheduling.plans import Prefill, Step
 from stretto.models.contract import Chunk, Graphs
 from stretto.models.gpt_sovits.conditioning import Phones, Reference
@@ -102,7 +103,12 @@ def test_a_stream_differs_from_the_whole_only_by_what_the_prior_could_not_see(ti
 
 
 @pytest.mark.parametrize("name", ["tiny", pytest.param("v2Pro", marks=pytest.mark.full)])
-def test_requests_that_differ_in_every_way_each_equal_their_solo_result(name, checkpoint, tiny):
+def test_requests_that_differ_in_every_way_each_equal_their_solo_result(
+    name, checkpoint, tiny, monkeypatch
+):
+    # To the scheduler the device is fast, or on a busy machine it would rightly admit no crowd.
+    record = Rate.record
+    monkeypatch.setattr(Rate, "record", lambda rate, _, units: record(rate, 1e-5 * units, units))
     model, rng = (
         tiny if name == "tiny" else Loader("cpu").load(str(checkpoint(name))),
         random.Random(3),
@@ -111,7 +117,8 @@ def test_requests_that_differ_in_every_way_each_equal_their_solo_result(name, ch
 
     async def scenario(engine):
         alone = [await hear(engine, request) for request in requests]
-        plans, calls = watch_plans(engine), []
+        plans, calls, now = watch_plans(engine), [], engine._ledger.clock()
+        engine._ledger.clock = lambda: now
         for request in requests:
             calls.append(asyncio.create_task(hear(engine, request)))
             seen = len(plans)

@@ -93,7 +93,7 @@ def read_torch(path: Path) -> Any:
 def unpickle(file: IO[bytes], name: str) -> Any:
     """`read_torch` for an open file, which an error calls `name`."""
     try:
-        stand_ins = [(new, old) for old, new in _STAND_INS.items()]
+        stand_ins: list[Any] = [(new, old) for old, new in _STAND_INS.items()]
         with _ALLOW_LIST, torch.serialization.safe_globals(stand_ins):
             contents = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
         return _plain(contents, {})
