@@ -28,7 +28,7 @@ def transcribe(recordings):
         clips = [soxr.resample(*pair, 16_000) for pair in recordings[start : start + 8]]
         features = processor(clips, sampling_rate=16_000, return_tensors="pt").input_features
         with torch.inference_mode():
-            ids = model.generate(features, language="en", task="transcribe")
+            ids = model.generate(features, language="en", task="transcribe", max_new_tokens=160)
         texts += processor.batch_decode(ids, skip_special_tokens=True)
     return texts
 

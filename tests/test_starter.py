@@ -1,22 +1,60 @@
 """The starter voice on its trained weights, by ear and by its invariants."""
 
 import asyncio
+import json
+import random
 import shutil
+from base64 import b64decode
 
 import numpy as np
 import pytest
-from listening import SENTENCES, word_error_rate
+from listening import SENTENCES, misheard, word_error_rate
 from standins import hear, run
 
 from stretto.engine import Engine, InputError, LoadError, Request
 from stretto.models.starter import model, tokens
 
 LONG = SENTENCES[11]
+WORDS = [
+    "Yes", "No", "Hello.", "Okay", "Thanks!", "Stop", "Seven", "Tomorrow", "What?", "Sorry",
+    "Goodbye", "Please", "Water", "Correct", "Maybe", "Wait!", "Really?", "Monday", "Left",
+    "Welcome", "Go", "Help", "Done", "Why?", "Absolutely", "Coffee", "Next", "Good", "Again",
+    "Cancel",
+]  # fmt: skip
 
 
-@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.full)])
-def test_whisper_understands_concurrent_requests_with_default_settings(server, every):
-    assert word_error_rate(server, SENTENCES[1::every] if every > 1 else SENTENCES) <= 0.15
+@pytest.mark.parametrize(
+    ("sentences", "limit"),
+    [(SENTENCES[1::8], 0.1), pytest.param(SENTENCES, 0.05, marks=pytest.mark.full)],
+    ids=["some", "all"],
+)
+def test_whisper_understands_concurrent_requests_with_default_settings(server, sentences, limit):
+    assert word_error_rate(server, sentences) <= limit
+
+
+@pytest.mark.full
+def test_whisper_understands_lone_words(server):
+    """With no context, Whisper mishears about one word in ten of the teacher's too."""
+    assert word_error_rate(server, WORDS) <= 0.2
+
+
+@pytest.mark.full
+def test_whisper_hears_all_of_two_thousand_words(server):
+    rng, paragraphs = random.Random(0), []
+    while len(" ".join(paragraphs).split()) < 2000:
+        paragraphs.append(" ".join(rng.sample(SENTENCES, 5)))
+    text = "\n\n".join(paragraphs)
+    reply = server.speak(text, stream_format="sse", response_format="pcm", sample_rate=16_000)
+    events = [json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: {")]
+    data = b"".join(b64decode(event["audio"]) for event in events if "audio" in event)
+    samples = np.frombuffer(data, "<i2") / np.float32(32768)
+
+    stamps = [event for event in events if event["type"] == "speech.audio.timestamp"]
+    assert " ".join(stamp["text"] for stamp in stamps).split() == text.split()
+    groups = [stamps[start : start + 4] for start in range(0, len(stamps), 4)]  # each under 30 s
+    said = [" ".join(stamp["text"] for stamp in group) for group in groups]
+    clips = [samples[int(g[0]["start"] * 16_000) : int(g[-1]["end"] * 16_000)] for g in groups]
+    assert misheard(said, [(clip, 16_000) for clip in clips]) <= 0.05
 
 
 def test_streamed_and_batched_equal_whole_and_alone(starter):
@@ -37,7 +75,16 @@ def test_streamed_and_batched_equal_whole_and_alone(starter):
 
 
 def test_the_decoder_speaks_every_phone_in_order_and_stops(starter):
-    texts = ["Oh.", "Very " * 30 + "good.", "7 " * 90, LONG, "a" * 150, *SENTENCES[:20]]
+    texts = [
+        "Oh.",
+        "I",
+        "Very " * 30 + "good.",
+        "7 " * 90,
+        LONG,
+        "a" * 150,
+        *SENTENCES[:20],
+        *WORDS,
+    ]
     places = {}
 
     class Recording:

@@ -6,13 +6,14 @@ phonemiser, ties every one of its symbols to exactly one of our phones.
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
+from stretto.models.checkpoints import hub
+from stretto.models.starter import piper
 from stretto.models.starter.tokens import CLOSE, MARKS, OPEN
 
 Word = tuple[str, ...]
@@ -73,7 +74,9 @@ def spell(words: Sequence[Word]) -> list[str]:
 
 
 class Teacher:
-    def __init__(self, graph: Path, config: Path, seed: int) -> None:
+    def __init__(self, seed: int) -> None:
+        graph, config = (hub.fetch(piper.REPOSITORY, piper.GRAPH + end) for end in ("", ".json"))
+        self.graph = graph
         self.ids = json.loads(config.read_text(encoding="utf-8"))["phoneme_id_map"]
         model = onnx.shape_inference.infer_shapes(onnx.load(graph))
         inputs = [value.name for value in model.graph.input]

@@ -11,8 +11,6 @@ from safetensors.torch import save_file
 from students import DecoderStudent, refiner_losses
 from teacher import Teacher
 
-from stretto.models.checkpoints import hub
-from stretto.models.starter import piper
 from stretto.models.starter.refiner import Refiner
 
 SEED = 0
@@ -20,8 +18,7 @@ SEED = 0
 
 def load_examples(saved: Path, wordnet: Path, count: int) -> list[Example]:
     if not saved.exists():
-        graph, config = (hub.fetch(piper.REPOSITORY, piper.GRAPH + end) for end in ("", ".json"))
-        examples = make_examples(Teacher(graph, config, SEED), wordnet, count, SEED)
+        examples = make_examples(Teacher(SEED), wordnet, count, SEED)
         torch.save([tuple(example) for example in examples], saved)
     return [Example(*fields) for fields in torch.load(saved, mmap=True)]
 
