@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.frontend import FrontEnd, segments
 
 SENTENCE = (
     "On March 3, Dr. Reyes paid $12.50 for a ticket and walked home slowly through the quiet "
@@ -29,7 +29,7 @@ def milliseconds(front_end, text, mode):
     """All that a request does to its text."""
     began = time.perf_counter()
     mode = front_end.check(text, mode)
-    for segment in front_end.segments(text, mode):
+    for segment in segments(text, mode):
         front_end.read(segment.text, mode, closed=True)
     return 1000 * (time.perf_counter() - began)
 

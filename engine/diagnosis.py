@@ -64,7 +64,7 @@ def _examine(source: str, model: Model) -> Iterator[Finding]:
     spec = model.spec
     card = torch.cuda.get_device_name(spec.device) if spec.device.type == "cuda" else "CPU"
     yield Finding("Device", f"{card}, {spec.dtype}, {torch.get_num_threads()} threads")
-    names = ", ".join(file.name for file in spec.files) or source
+    names = ", ".join([source, *(file.name for file in spec.files if file.name not in source)])
     yield Finding("Model", f"{names}; {spec.sample_rate} Hz; revision {spec.revision or 'local'}")
     yield from asyncio.run(_listen(model))
 
@@ -89,12 +89,13 @@ async def _listen(model: Model) -> list[Finding]:
     path = (
         health["fallback"] or f"{health['kernels']}, {'with' if health['graphs'] else 'no'} graphs"
     )
+    apart = _distance(streamed, alone[0])
     findings = [
         Finding("Kernels", path, health["fallback"] is None),
         Finding(
             "Synthesis", f"{seconds:.1f} s in {took:.1f} s, peak {peak:.2f}", bool(peak > 1e-3)
         ),
-        Finding("Audio: streamed, whole", f"differ by {_distance(streamed, alone[0]):.1e}"),
+        Finding("Audio: streamed, whole", f"differ by {apart:.1e} (only some models can agree)"),
     ]
     if model.spec.dtype == torch.float32:
         gap = max(map(_distance, together, alone))

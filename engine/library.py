@@ -207,7 +207,7 @@ class Library:
         resident.model, resident.lane = model, Lane(resident.name, spec, pool, self._allowance)
         self._worker.add(resident.lane, model)
         log.info(
-            "%r has a cache of %d rows and %d columns, in a memory budget of %d MiB.",
+            "Loaded %r. Its cache has %d rows of %d columns; all models may use up to %d MiB.",
             resident.name, rows, spec.cache.columns, self._budget.limit // MIB,
         )  # fmt: skip
 

@@ -39,7 +39,9 @@ class LoadError(RuntimeError):
 def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if not find_spec(module):
-            raise LoadError(f"This model needs {module}: pip install 'stretto[{extra}]'")
+            raise LoadError(
+                f"This model needs {module}. In Stretto's folder: pip install '.[{extra}]'"
+            )
 
 
 def first_line(error: Exception) -> str:

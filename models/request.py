@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 
 from stretto.models.errors import InputError
-from stretto.models.text.frontend import FrontEnd, Segment
+from stretto.models.text import cuts
+from stretto.models.text.frontend import Segment, segments
 from stretto.models.voice import Voice
 
 MAX_TEXT_CHARACTERS = 100_000
-SPLIT_METHODS = tuple(f"cut{index}" for index in range(6))
+SPLIT_METHODS = tuple(cuts.METHODS)
 
 # Each numeric field's lowest and highest value.
 RANGES: dict[str, tuple[float, float]] = {
@@ -104,7 +105,9 @@ class Request:
         """Refuse what the model cannot do."""
         if self.voice is not None and not clones:
             raise InputError(
-                "This model has one voice and cannot clone another; gpt-sovits can.", "voice"
+                "This model has one voice and cannot clone another. Start the server with one that "
+                "can: --model gpt-sovits, cosyvoice2, cosyvoice3 or gepard.",
+                "voice",
             )
         if self.language not in languages:
             raise InputError(
@@ -113,10 +116,10 @@ class Request:
                 "language",
             )
 
-    def segments(self, front_end: FrontEnd) -> Iterable[Segment]:
+    def segments(self) -> Iterable[Segment]:
         if not self.split:
             return [Segment(self.text, 0, len(self.text))]
-        return front_end.segments(self.text, self.language, self.split_method)
+        return segments(self.text, self.language, self.split_method)
 
     def sampling(self, defaults: Sampling) -> Sampling:
         """This request's settings over a model's. The model's length cap cannot be raised."""

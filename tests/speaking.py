@@ -42,7 +42,7 @@ class Hummer(TokenModel):
     def prompts(self, request):
         self.front_end.check(request.text, request.language)
         self.instructions = request.instructions
-        for text, start, end in request.segments(self.front_end):
+        for text, start, end in request.segments():
             yield replace(
                 self.random_prompt(text),
                 bert=(text, request.voice and request.voice.text),

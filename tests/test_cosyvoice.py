@@ -267,7 +267,7 @@ def test_a_name_fetches_its_repository_and_a_missing_extra_is_named(folders, mon
     assert Loader("cpu").load("FunAudioLLM/Fun-CosyVoice3-0.5B-2512@abc").version == 3
     assert asked == {("FunAudioLLM/Fun-CosyVoice3-0.5B-2512", "abc")}
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(LoadError, match=r"stretto\[cosyvoice\]"):
+    with pytest.raises(LoadError, match=r"\.\[cosyvoice\]"):
         Loader("cpu").load("cosyvoice2")
 
 

@@ -271,7 +271,7 @@ def test_huberts_config_cannot_choose_the_code_that_runs(files):
 def test_a_missing_extra_gives_the_install_command(files, monkeypatch):
     files.save()
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(LoadError, match=re.escape("pip install 'stretto[gpt-sovits]'")):
+    with pytest.raises(LoadError, match=re.escape("pip install '.[gpt-sovits]'")):
         files.load()
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from stretto.models.errors import InputError
+from stretto.models.request import Request
 from stretto.models.text import languages
 from stretto.models.text.frontend import FrontEnd
 
@@ -145,13 +146,13 @@ def test_a_missing_extra_gives_its_install_command(language, monkeypatch):
     monkeypatch.setattr(languages, "_has_package", lambda name: False)
     FRONT_END.warm([language])
     assert phones("42", FRONT_END.check("English needs no extra.\n\n42", language)) == phones("42")
-    with pytest.raises(InputError, match=rf"pip install 'stretto\[{language}\]'"):
+    with pytest.raises(InputError, match=rf"pip install '\.\[{language}\]'"):
         FRONT_END.check(languages.SAMPLES[language], language)
 
 
 def test_an_unknown_split_method_is_refused():
     with pytest.raises(InputError, match="cut0, cut1"):
-        FRONT_END.segments("Hello", "en", "cut9")
+        Request(text="Hello", split_method="cut9")
 
 
 def test_english_loads_no_other_language():

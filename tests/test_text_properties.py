@@ -10,7 +10,7 @@ import pytest
 from stretto.models.errors import InputError
 from stretto.models.text import cuts, lexicon_lines, segment
 from stretto.models.text.clean import has_speech
-from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.frontend import FrontEnd, segments
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.symbols import MARKS, SYMBOLS_V1, SYMBOLS_V2
 
@@ -45,7 +45,7 @@ def random_text(rng, fragments):
 
 
 def speak(front_end, text, mode, method=None, normalize=True):
-    pieces = front_end.segments(text, mode, method)
+    pieces = segments(text, mode, method)
     return [front_end.read(each.text, mode, normalize=normalize, closed=True) for each in pieces]
 
 
@@ -63,8 +63,8 @@ def test_any_string_is_refused_by_check_or_gives_phones_from_the_table(v1, mode)
         except InputError:
             continue
         spoken += 1
-        segments = speak(front_end, text, settled, rng.choice(METHODS), rng.random() < 0.9)
-        runs = [run for runs in segments for run in runs]
+        readings = speak(front_end, text, settled, rng.choice(METHODS), rng.random() < 0.9)
+        runs = [run for runs in readings for run in runs]
         phones = {phone for run in runs for phone in run.phones}
         assert table >= phones and phones - {*MARKS}, ascii(text)
         assert all(len(run.groups) == len(run.normalized) for run in runs if run.language == "zh")
@@ -76,7 +76,7 @@ def test_segments_are_ordered_slices_and_leave_out_nothing_spoken(method):
     rng = random.Random(method or "")
     for _ in range(ROUNDS):
         text = "".join(random_text(rng, LATIN + CJK) for _ in range(rng.choice([1, 5, 40])))
-        pieces = list(FRONT_END.segments(text, "auto", method))
+        pieces = list(segments(text, "auto", method))
         for piece in pieces:
             assert piece.text in (
                 text[piece.start : piece.end],
@@ -143,7 +143,7 @@ def test_a_long_run_takes_linear_time(unit):
         start = time.thread_time()
         FRONT_END.phonemes(text, "auto")
         for method in (None, "cut5"):
-            list(FRONT_END.segments(text, "auto", method))
+            list(segments(text, "auto", method))
         return time.thread_time() - start
 
     seconds(10)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.frontend import FrontEnd, segments
 
 REFERENCE = Path(__file__).parent / "reference"
 FRONT_END = FrontEnd()
@@ -159,7 +159,7 @@ def test_hard_input(name):
         assert raised.value.param == "input"
         return
     assert FRONT_END.check(text, mode) == mode
-    pieces = FRONT_END.segments(text, mode)
+    pieces = segments(text, mode)
     runs = [run for piece in pieces for run in FRONT_END.read(piece.text, mode, padded=False)]
     heard, accepted = " ".join(run.normalized for run in runs), [expect, *case.get("also_ok", [])]
     if mode == "en":
@@ -180,20 +180,20 @@ def test_cuts_are_upstreams_without_its_faults(name):
     case = SPLITS[name]
     for method in (f"cut{index}" for index in range(6)):
         expected = OUR_CUTS.get((name, method), case[method])
-        ours = [piece.text for piece in FRONT_END.segments(case["text"], case["language"], method)]
+        ours = [piece.text for piece in segments(case["text"], case["language"], method)]
         assert outline(ours) == ([] if isinstance(expected, str) else outline(expected)), method
 
 
 def test_a_piece_that_upstream_leaves_too_long_is_cut():
     text = SPLITS["split-11"]["text"]
-    pieces = [piece.text for piece in FRONT_END.segments(text, "zh", "cut0")]
+    pieces = [piece.text for piece in segments(text, "zh", "cut0")]
     assert "".join(pieces) == text
     assert max(map(len, pieces)) <= 170
 
 
 def test_the_recorded_pipelines_get_their_phones():
     for case in json.loads((REFERENCE / "gpt_sovits/recorded/pipeline.json").read_text()):
-        (piece,) = FRONT_END.segments(case["text"], "en", "cut0")
+        (piece,) = segments(case["text"], "en", "cut0")
         (run,) = FRONT_END.read(piece.text, "en", closed=True)
         assert (run.normalized, run.phones) == (case["normalized_text"], case["phones"].split())
         (prompt,) = FRONT_END.read(case["prompt_text"], "en", closed=True)

@@ -4,7 +4,7 @@ from itertools import islice
 import pytest
 
 from stretto.models.text import segment
-from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.frontend import segments
 
 METHODS = [None, *(f"cut{index}" for index in range(6))]
 
@@ -162,7 +162,7 @@ def test_only_the_first_segment_is_cut_short(segments):
 def test_no_method_cuts_inside_an_expression(method):
     sentence = "Dr. Li paid $1,200.50 on March 3, 2021 at 9:45 for v1.2 of https://a.io/b?c=1,2 "
     text = sentence * 5
-    assert [piece.text for piece in FrontEnd().segments(text, "en", method)] == [text.strip()]
+    assert [piece.text for piece in segments(text, "en", method)] == [text.strip()]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class Worker:
         self.runners: dict[Lane, Runner] = {}
         self.recorder: Callable[[], Recorder] | None = CudaRecorder if cuda else None
         self.fallback_reason: str | None = None
-        self._tested: set[CacheShape] = set()
+        self._tested: set[tuple[CacheShape, int]] = set()  # fine-tunes of one model are tested once
         if cuda:
             torch.backends.cudnn.allow_tf32 = False  # float32 is chosen to get float32's results
 
@@ -72,9 +72,9 @@ class Worker:
         prompt = next(model.prompts(PROBE))
         try:
             with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
-                if model.spec.cache not in self._tested:
+                if (kind := (model.spec.cache, model.spec.slot_bytes)) not in self._tested:
                     self_test(model, prompt, recorder())
-                    self._tested.add(model.spec.cache)
+                    self._tested.add(kind)
                 batch.use_graphs(recorder())
                 vocoder_graphs.use(recorder())
         except Exception as error:  # a missing compiler, an unsupported card, a wrong result

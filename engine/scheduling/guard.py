@@ -13,10 +13,11 @@ LOOP_SECONDS = 3.0  # no speech repeats a cycle of tokens for this long ...
 LONGEST_CYCLE_SECONDS = 1.0  # ... if the cycle is this short
 SILENCE = 1e-4  # a peak below this is lost in 16 bits
 
+_ADVICE = "With a cloned voice, check that the transcript is just what its clip says."
 FAULTS = {
     "empty": "The model made no speech for a part of the text.",
-    "runaway": "The model went on far longer than the text could last.",
-    "loop": "The model was stuck in a loop.",
+    "runaway": f"The model went on far longer than the text could last. {_ADVICE}",
+    "loop": f"The model was stuck in a loop. {_ADVICE}",
     "silence": "The model made only silence for a part of the text.",
     "nan": "The model's audio is not finite. In 16 bits, try --dtype float32.",
 }

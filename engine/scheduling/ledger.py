@@ -112,7 +112,8 @@ class Ledger:
         job = segment.job
         retry = job.guarded and not segment.sent and segment.retries < guard.RETRIES
         job.events[f"{fault}_{'retried' if retry else 'failed'}"] += 1
-        log.warning("%s %s", guard.FAULTS[fault], "Trying again." if retry else "Giving up.")
+        verdict = "Trying again." if retry else "Giving up."
+        log.warning("%r: %s %s", job.lane.name, guard.FAULTS[fault], verdict)
         if not retry:
             return self.end(job, SynthesisError(guard.FAULTS[fault]))
         segment.retries += 1

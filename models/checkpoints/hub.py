@@ -22,12 +22,12 @@ def fetch(repository: str, filename: str, revision: str | None = None) -> Path:
     try:
         return Path(hf_hub_download(repository, filename, revision=revision))
     except Exception as error:  # the hub client raises its own, httpx's and the OS's errors
+        url = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{filename}"
         raise LoadError(
-            f"Could not download {filename} from {repository}: {first_line(error)}\n"
-            "Check the connection to huggingface.co (HF_ENDPOINT names a mirror; HF_HUB_OFFLINE "
-            "must be unset) and the free disk space. Or download it on another machine from "
-            f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{filename} "
-            "and pass the folder that holds it as --model."
+            f"Could not download {url}: {first_line(error)}\n"
+            "This needs huggingface.co or a mirror in HF_ENDPOINT, HF_HUB_OFFLINE unset, and free "
+            "disk space. For an offline host, run `stretto download MODEL` on another machine and "
+            "copy its hub cache (HF_HOME, by default ~/.cache/huggingface)."
         ) from error
 
 

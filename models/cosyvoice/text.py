@@ -19,8 +19,8 @@ from stretto.models.request import Request
 from stretto.models.text import scripts, segment
 from stretto.models.text.clean import CJK, HAN, KANA, clean, has_speech
 from stretto.models.text.en import abbreviations, addresses, dates, quantities, signs
-from stretto.models.text.frontend import FrontEnd, Segment
 from stretto.models.text.lexicon import Lexicon
+from stretto.models.text.segment import Segment
 from stretto.models.text.tables import any_of
 from stretto.models.text.zh.quantities import spell_out
 
@@ -50,7 +50,6 @@ class TextReader:
         self.tokenize, self._lexicon = tokenize, lexicon or Lexicon()
         tag = rf"{any_of(tags(version))}|<\|\w{{1,16}}\|>"
         self._tag, self._unbroken = re.compile(f"({tag})"), re.compile(f"{_PAIR}|{tag}", re.S)
-        self._front_end = FrontEnd()
 
     def sentences(self, request: Request, text: str, offset: int) -> Iterator[Sentence]:
         """Those of a piece of the request's text, which starts at `offset`."""
@@ -59,7 +58,7 @@ class TextReader:
         request, language = replace(request, text=text), request.language
         if language == "auto" and {"ja"} == _languages(request.text) - {"en"}:
             language = "ja"  # which a heading in kanji would not show
-        for text, start, end in self._mended(request.text, request.segments(self._front_end)):
+        for text, start, end in self._mended(request.text, request.segments()):
             text = self.normalize(text, language) if request.normalize else text
             pieces, span = [text], (offset + start, offset + end)
             if request.split and segment.size(text) > LONGEST_SPELLED:

@@ -12,7 +12,6 @@ from stretto.models.errors import InputError
 from stretto.models.request import Request
 from stretto.models.text import segment
 from stretto.models.text.clean import clean, has_speech
-from stretto.models.text.frontend import FrontEnd
 from stretto.models.text.lexicon import Lexicon
 
 # Of one segment. The characters take about 40 s, as did the longest clips in training.
@@ -55,7 +54,6 @@ class Line(NamedTuple):
 class Script:
     def __init__(self, tokenize: Tokenize, lexicon: Lexicon | None = None) -> None:
         self.tokenize, self.lexicon = tokenize, lexicon or Lexicon()
-        self._front_end = FrontEnd(english_only=True)  # only to cut the text
 
     def lines(self, request: Request) -> Iterator[Line]:
         if not has_speech(request.text):
@@ -63,7 +61,7 @@ class Script:
         if not request.normalize and _SURROGATE.search(request.text):
             raise InputError("The text is not valid Unicode: it has half a character.", "input")
         # By their spans, since a segment's own text may have a mark that only GPT-SoVITS wants.
-        for _, start, end in request.segments(self._front_end):
+        for _, start, end in request.segments():
             yield from self._fitted(request, start, end)
 
     def _fitted(self, request: Request, start: int, end: int) -> Iterator[Line]:

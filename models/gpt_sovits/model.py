@@ -78,10 +78,10 @@ class GptSovits(Model):
 
     def prompts(self, request: Request) -> Iterator[SovitsPrompt]:
         conditioner, front_end = self.conditioner, self.conditioner.front_end
-        language = front_end.check(request.text, request.language)
+        language = front_end.check(request.text, request.language, normalize=request.normalize)
         voice = request.voice or default_voice()
         reference = conditioner.reference(voice)
-        for text, first, last in request.segments(front_end):
+        for text, first, last in request.segments():
             runs = front_end.read(
                 text, language, normalize=request.normalize, closed=request.normalize
             )

@@ -78,8 +78,8 @@ class Starter(Model):
 
     def prompts(self, request: Request) -> Iterator[T2SPrompt]:
         front_end = self.front_end
-        language = front_end.check(request.text, request.language)
-        for text, start, end in request.segments(front_end):
+        language = front_end.check(request.text, request.language, normalize=request.normalize)
+        for text, start, end in request.segments():
             runs = front_end.read(text, language, normalize=request.normalize, padded=False)
             words = [word for run in runs for word in run.groups if word]
             if not request.split and (phones := sum(map(len, words))) > MOST_PHONES:

@@ -20,11 +20,16 @@ from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.segment import Segment
 from stretto.models.text.symbols import MARKS
 
-__all__ = ["FrontEnd", "Run", "Segment"]
+__all__ = ["FrontEnd", "Run", "Segment", "segments"]
 
 _FEWEST_PHONES, _FEWEST_ENGLISH_PHONES = 6, 4  # GPT-SoVITS was given nothing shorter
 _UNMARKED_BLOCK_END = re.compile(r"(?<![!,.?…:;。、])\n")
 _OPENING_MARKS = re.compile(r"[\s\"'”)\]」』》]*+(?:([!?…]|[.。](?![A-Za-z\d]))|[,:;、—])")
+
+
+def segments(text: str, mode: str, method: str | None = None) -> Iterator[Segment]:
+    """Cut in our way, or by one of api_v2's methods."""
+    return cuts.split(text, method, english=mode == "en") if method else segment.split(text)
 
 
 class FrontEnd:
@@ -76,16 +81,6 @@ class FrontEnd:
             return "auto"  # the text needs none of it, but a segment that is only a number would
         main = max(texts, key=lambda language: segment.size(texts[language]))
         return main if mode.startswith("auto") and texts.keys() - {"en"} == {main} else mode
-
-    def segments(self, text: str, mode: str, method: str | None = None) -> Iterator[Segment]:
-        """Cut in our way, or by one of api_v2's methods."""
-        if method is None:
-            return segment.split(text)
-        if method not in cuts.METHODS:
-            raise InputError(
-                f"The split method must be one of {', '.join(cuts.METHODS)}.", "split_method"
-            )
-        return cuts.split(text, method, english=mode == "en")
 
     def read(
         self,
@@ -156,7 +151,7 @@ class FrontEnd:
             spoken = ", ".join(NAMES[each] for each in self._languages)
             return f"This model cannot speak {name}. It speaks {spoken}."
         if not languages.is_installed(language):
-            return f"{name} is not installed. Run: pip install 'stretto[{language}]'"
+            return f"{name} is not installed. In Stretto's folder: pip install '.[{language}]'"
         return self._lacking.get(language)
 
 
