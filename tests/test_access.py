@@ -50,6 +50,11 @@ def test_every_route_needs_the_key_unless_it_only_shows_something(keyed):
     assert {keyed.client.get(path).status_code for path in OPEN_PATHS} == {200}
 
 
+def test_a_wrong_key_is_told_from_a_missing_one(keyed):
+    assert "Send this server's key" in keyed.speak().text
+    assert "not the one" in keyed.client.get("/tts", headers={"authorization": "Bearer x"}).text
+
+
 def test_a_websocket_takes_the_key_as_a_header_or_as_a_subprotocol(keyed):
     assert opening(keyed) == 401
     for key, status in [("secret", 101), ("other", 401)]:

@@ -89,10 +89,11 @@ def serve(
         fail(f"Give a model as an option: stretto serve --model {context.args[0]}")
     with _signals() as stopper:  # first, as even the imports take seconds
         _share_one_heap()
+        log_at(logging.INFO)
+        log.info("Loading.")
         from stretto.server.transport.access import is_loopback
         from stretto.server.transport.server import Server
 
-        log_at(logging.INFO)
         settings = settings_from(**context.params)
         with _bind(settings.host, settings.port) as listener:  # so that a taken port fails at once
             if not settings.api_key and not is_loopback(listener.getsockname()[0]):
@@ -103,6 +104,7 @@ def serve(
                 )
             with reporting_errors():
                 server = Server(settings.engine(), settings)
+            log.info("Warming up.")
             _log_requests_bare()
             # A full collection would walk all of torch's objects, and stop every stream for 0.2 s.
             gc.collect()

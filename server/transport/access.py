@@ -27,6 +27,7 @@ HOST = re.compile(r"(.*?)\.?(?::(\d+))?")
 PRIVATE_NAME = re.compile(r"[\d.]+|\[.*\]|[^.]*|.*\.(localhost|local|internal)")
 
 NO_KEY = "Send this server's key as `Authorization: Bearer KEY`."
+WRONG_KEY = "The key is not the one that this server was given as --api-key."
 OTHER_ORIGIN = (
     "Web pages may use this server only if it is started with --cors-origin THEIR_ORIGIN."
 )
@@ -46,9 +47,9 @@ class Access:
             return None
         if self._is_foreign(scope, headers, stateful_get=path in STATEFUL_GETS):
             return error_response(403, OTHER_ORIGIN, code="origin_not_allowed")
-        if self.key and not _has_key(scope, headers, self.key):
+        if self.key and (problem := _key_problem(scope, headers, self.key)):
             challenge = {"www-authenticate": "Bearer"}
-            return error_response(401, NO_KEY, None, "invalid_api_key", challenge)
+            return error_response(401, problem, None, "invalid_api_key", challenge)
         return None
 
     def _is_foreign(self, scope: Scope, headers: Headers, *, stateful_get: bool) -> bool:
@@ -89,10 +90,12 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def _has_key(scope: Scope, headers: Headers, key: str) -> bool:
+def _key_problem(scope: Scope, headers: Headers, key: str) -> str | None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     offers = [token.strip()] if scheme.lower() == "bearer" else []
     for protocol in scope.get("subprotocols", ()):
         if protocol.startswith(KEY_PROTOCOL):
             offers.append(protocol.removeprefix(KEY_PROTOCOL))
-    return any(secrets.compare_digest(offer.encode("latin-1"), key.encode()) for offer in offers)
+    if any(secrets.compare_digest(offer.encode("latin-1"), key.encode()) for offer in offers):
+        return None
+    return WRONG_KEY if any(offers) else NO_KEY

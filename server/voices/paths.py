@@ -40,8 +40,8 @@ class ClipFolders:
             raise InputError(message, param)
         if not matches:  # One message for every cause, so that it tells nothing of other folders.
             raise InputError(
-                f"{param} is not a file inside the voices folder or another folder that this "
-                "server allows. A relative path starts at the voices folder, and `..` is refused.",
+                f"{param} is not a file inside the server's --voices folder or a --clip-dir. "
+                "A relative path starts at the voices folder, and `..` is refused.",
                 param,
             )
         try:
