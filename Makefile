@@ -4,12 +4,14 @@ BENCH ?= networks host text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: run install test test-full lint bench soak gpu-check docker
+.PHONY: run install install-dev test test-full lint bench soak gpu-check docker
 
 run: .venv/installed
 	$(BIN)/stretto serve $(ARGS)
 
 install: .venv/installed
+
+install-dev: .venv/installed-dev
 
 # The tests' models are too small to gain from threads, so each core takes whole files instead.
 test: .venv/installed-dev
