@@ -49,6 +49,7 @@ _STREETS = word_map(
 )
 _STREET = any_of([*_STREETS, *map(str.capitalize, _STREETS.values())])
 _BEFORE_DATE = re.compile(rf"\b(?:(?i:in|by|since|until)|{any_of(MONTHS)}(?: \d\d?,)?) \Z")
+_PLURAL = re.compile(r" (?!(?:[ai]s|[hw]as|does|across|towards)\b)[a-z]+s\b")
 
 
 @RULES.on(
@@ -61,6 +62,9 @@ def _street_address(match: Match) -> str | None:
     if follows(_BEFORE_DATE, match):  # "In 1980 Mount St. Helens"
         return None
     house, flat, side, name, kind, quarter = match.groups("")
+    counts = name.split()[0].isupper() or _PLURAL.match(match.string, match.end())
+    if counts and not side and kind not in _STREETS:  # "500 GB Hard Drive", "9 Wall Street banks"
+        return None
     said = [_house_number(house), flat, _COMPASS.get(side), name.strip(), _STREETS.get(kind, kind)]
     stop = full_stop(match) if kind in _STREETS else "." * match[0].endswith(".")
     return " ".join(filter(None, [*said, _COMPASS.get(quarter)])) + stop
