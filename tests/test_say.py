@@ -130,3 +130,8 @@ def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input
 def test_a_cue_has_no_markup_and_keeps_its_other_characters(written, shown):
     cue = srt(narration.cues(written, [Timestamp(0, 1, 0, len(written))]))
     assert cue.splitlines()[2] == shown
+
+
+def test_a_language_may_name_its_region():
+    assert run(f"'{TEXT}' --language en-US -o out.wav").exit_code == 0
+    assert_holds("out.wav")

@@ -57,6 +57,7 @@ def say(
     from stretto.server.commands.narration import cues, narrate, parts
     from stretto.server.encoders import ENCODERS
     from stretto.server.names import VoiceNames
+    from stretto.server.voices.fields import plain_language
     from stretto.server.voices.store import VoiceStore
 
     log_at(logging.WARNING)
@@ -79,8 +80,9 @@ def say(
     async def speak(audio: IO[bytes]) -> AudioStream:
         first, *later = parts(script)
         chosen = await VoiceNames(VoiceStore(settings.voices), settings.default_voice).voice(voice)
+        code = plain_language(language)
         request = Request(
-            text=first, voice=chosen, language=language, speed=speed, seed=seed, stream=False
+            text=first, voice=chosen, language=code, speed=speed, seed=seed, stream=False
         )
         async with settings.engine() as engine:
             return await narrate(engine, request, later, kind, audio)
