@@ -13,7 +13,7 @@ from stretto.models.audio.clips import FORMATS, RECORDING
 from stretto.server.errors import json_response
 from stretto.server.names import OPENAI_RECOGNISERS, model_named
 from stretto.server.responses import while_connected
-from stretto.server.routes.transcript_formats import AS_JSON, AS_TEXT
+from stretto.server.routes.transcription.formats import AS_JSON, AS_TEXT
 from stretto.server.schemas import ERRORS
 
 log = logging.getLogger(__name__)
