@@ -70,6 +70,8 @@ def prefill_attention(
     _, _, kv_heads, columns, _ = cache_layer.shape
     block_dim = _dot_size(dim)
     block_keys = _keys_per_block(block_dim, q.dtype)
+    if block_dim >= 128:  # or sm_80 spills registers
+        block_keys = min(block_keys, 32)
     block_queries = block_keys if q.dtype == torch.float32 else 64
 
     out = q.new_empty(q.shape)
