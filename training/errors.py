@@ -1,4 +1,7 @@
-"""Where the starter's word errors come from: each stage puts one more of our parts in place."""
+"""Where the starter's word errors come from: each stage puts one more of our parts in place.
+
+Run it with PYTHONPATH=tests, for the tests' sentences and listener.
+"""
 
 import argparse
 
