@@ -88,7 +88,7 @@ def assert_error(reply, status, param, words):
 
 
 def test_the_starters_speech_comes_back_as_its_text(real):
-    text, api = "The train leaves from the second platform.", client(real).audio
+    text, api = "Thank you very much for your help this morning.", client(real).audio
     speech = api.speech.create(model="tts-1", voice="alloy", input=text, extra_body={"seed": 0})
     heard = api.transcriptions.create(
         model="whisper-1", file=("a.mp3", speech.content), response_format="verbose_json"
