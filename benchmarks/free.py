@@ -1,6 +1,5 @@
 """A model that costs nothing, to show what the rest costs. `free.py RATE` serves it."""
 
-import gc
 import socket
 import sys
 import tempfile
@@ -56,6 +55,7 @@ class Networks:
 if __name__ == "__main__":
     import logging
 
+    from stretto.server.commands.memory import collect_only_new_objects
     from stretto.server.settings import Settings
     from stretto.server.transport.server import Server
 
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
-    gc.freeze()  # as `stretto serve` does
+    collect_only_new_objects()  # as `stretto serve` does
     with tempfile.TemporaryDirectory() as voices:
         Server(Engine(Free(int(sys.argv[1])), max_batch=256), Settings(voices=voices)).run(
             [listener]

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import logging
 import os
-import platform
 import signal
 import socket
 import threading
@@ -18,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Option
 
+from stretto.server.commands.memory import collect_only_new_objects, share_one_heap
 from stretto.server.commands.options import (
     Device,
     Dtype,
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-M_ARENA_MAX = -8  # glibc's mallopt
 LAST_SECONDS = 5.0  # after the grace period, for a thread that will not stop
 
 
@@ -88,7 +85,7 @@ def serve(
     if context.args:
         fail(f"Give a model as an option: stretto serve --model {context.args[0]}")
     with _signals() as stopper:  # first, as even the imports take seconds
-        _share_one_heap()
+        share_one_heap()
         log_at(logging.INFO)
         log.info("Loading.")
         from stretto.server.transport.access import is_loopback
@@ -106,9 +103,7 @@ def serve(
                 server = Server(settings.engine(), settings)
             log.info("Warming up.")
             _log_requests_bare()
-            # A full collection would walk all of torch's objects, and stop every stream for 0.2 s.
-            gc.collect()
-            gc.freeze()
+            collect_only_new_objects()
             stopper.server, stopper.grace = server, settings.grace
             try:
                 server.run([listener])
@@ -146,12 +141,6 @@ def _signals() -> Iterator[Stopper]:
 def _exit(status: int) -> NoReturn:
     """Python's own exit would wait for every thread, a hung one too. The log is unbuffered."""
     os._exit(status)
-
-
-def _share_one_heap() -> None:
-    """Glibc gives each thread a heap that keeps its own peak, so memory would creep upwards."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def _log_requests_bare() -> None:
