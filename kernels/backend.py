@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
@@ -18,6 +19,13 @@ _backend: Backend = "auto"
 twins: dict[str, Callable[..., Any]] = {}  # by the op's full name
 
 
+class _Thread(threading.local):
+    twinned: Collection[str] = ()
+
+
+_thread = _Thread()
+
+
 def current() -> Backend:
     """The backend that `use` last set."""
     return _backend
@@ -27,8 +35,8 @@ def use(name: Backend) -> None:
     """Choose the backend for the whole process.
 
     "auto" is Triton for CUDA tensors, and C where there is any for CPU tensors. "triton" takes CPU
-    tensors only under `TRITON_INTERPRET=1`. The twins read tensors on the host, so a CUDA graph
-    cannot capture an op under "torch".
+    tensors only under `TRITON_INTERPRET=1`. Most twins read tensors on the host, so a CUDA graph
+    cannot capture them.
     """
     global _backend
     if name not in get_args(Backend):
@@ -47,6 +55,16 @@ def using(name: Backend) -> Iterator[None]:
         use(previous)
 
 
+@contextmanager
+def twinning(names: Collection[str]) -> Iterator[None]:
+    """Send these ops, by their full names, to their twins: on this thread, until the block ends."""
+    previous, _thread.twinned = _thread.twinned, names
+    try:
+        yield
+    finally:
+        _thread.twinned = previous
+
+
 def define(
     schema: str,
     *,
@@ -61,7 +79,7 @@ def define(
     holds the Triton launcher, a function with the op's name. `compiled` is for float32 on a CPU.
     """
     name = _library.define(schema)
-    twins[f"stretto::{name}"] = twin
+    twins[full_name := f"stretto::{name}"] = twin
 
     @functools.cache
     def launcher() -> Callable[..., Any]:
@@ -72,17 +90,19 @@ def define(
     def on_cpu(*args: Any) -> Any:
         if _backend == "auto" and compiled and args[0].dtype == torch.float32 and native.library():
             return compiled(*args)
-        return launcher()(*args) if _backend == "triton" else twin(*args)
+        kernel = _backend == "triton" and full_name not in _thread.twinned
+        return launcher()(*args) if kernel else twin(*args)
 
     def on_cuda(*args: Any) -> Any:
         # Triton launches on the current device, wherever the tensors are.
         with torch.cuda.device_of(args[0]):
-            return twin(*args) if _backend == "torch" else launcher()(*args)
+            kernel = _backend != "torch" and full_name not in _thread.twinned
+            return launcher()(*args) if kernel else twin(*args)
 
     # `torch.library.custom_op` would do this too, but wraps every call in several Python layers.
     _library.impl(name, on_cpu, "CPU")
     _library.impl(name, on_cuda, "CUDA")
-    torch.library.register_fake(f"stretto::{name}", fake, lib=_library)
+    torch.library.register_fake(full_name, fake, lib=_library)
     op = getattr(torch.ops.stretto, name).default
 
     def call(*args: Any) -> Any:

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,15 +19,21 @@ from torch import Tensor
 
 from stretto.kernels.cache import CacheShape
 from stretto.models.errors import InputError
+from stretto.models.program import Array, Ints, Program, Stage
 from stretto.models.request import Request, Sampling
 from stretto.models.voice import Voice
 
-Result = TypeVar("Result")
 Audio = NDArray[np.float32]  # mono samples in [-1, 1]
 
 # (layer, q, k, v) -> attention output, each [positions, heads, dim]. The engine binds it to the
 # cache, so no decoder handles rows, padding or columns.
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+# Takes a segment's audio chunk by chunk, with whether each is the last, and gives what to send.
+Filter = Callable[[Audio, bool], Audio]
+
+MOST_GRAPHS = 96  # of one model
+MOST_VOCODER_GRAPHS = 52  # which leaves enough for the step and the prefill
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,7 @@ class Prompt:
     text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
     state_bytes: int = 0  # of vocoder state beyond `Spec.slot_bytes`, set aside while it is seated
     sequel: Sequel | None = None
+    filter: Callable[[], Filter] | None = None  # starts one, which runs off the device's threads
     draws: bool = True  # false if the sequel's next part comes before any token
 
 
@@ -121,8 +128,15 @@ class Draw(NamedTuple):
     positions: Tensor  # in its row, of the token being drawn
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
+class Spans(NamedTuple):
+    """A prefill's prompts, end to end. Padding names the cache's scratch row."""
+
+    rows: Tensor  # [spans]
+    owners: Tensor  # [positions]: the row of each
+    positions: Tensor  # [positions]: the place of each in its row
+
+
+class Chunk(NamedTuple):
     """A request for the audio of `tokens[start:stop]`. A segment's chunks come in order.
 
     The vocoder may hold back the audio that depends on later tokens until the `last` chunk.
@@ -138,19 +152,56 @@ class Chunk:
     noise_scale: float
 
 
+class Chunks(NamedTuple):
+    """Chunks of different slots, as arrays with an element for each."""
+
+    prompts: Sequence[Prompt]
+    slots: Ints
+    tokens: Ints  # [all chunks' tokens end to end, codes]
+    offsets: Ints  # where each chunk's tokens begin among those
+    counts: Ints  # how many it has there
+    starts: Ints
+    stops: Ints
+    lasts: NDArray[np.bool_]
+    keys: Ints
+    noise_scales: NDArray[np.float32]
+    speeds: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, chunks: Sequence[Chunk]) -> Chunks:
+        slots, prompts, tokens, starts, stops, lasts, keys, scales = zip(*chunks, strict=True)
+        counts = np.array([len(each) for each in tokens])
+        return cls(
+            prompts, np.array(slots), np.concatenate(tokens), counts.cumsum() - counts, counts,
+            np.array(starts), np.array(stops), np.array(lasts), np.array(keys),
+            np.array(scales, np.float32), np.array([p.cadence.speed for p in prompts], np.float64),
+        )  # fmt: skip
+
+
 class Decoder(Protocol):
     """A model's autoregressive half, with its state for each cache row."""
 
     hidden: Tensor  # [rows, width]: the layers' last output, which the next token is drawn from
+    buckets: Sequence[int]  # of a prefill's positions; the largest holds the longest prompt
+    stages: Sequence[Stage]  # those that `inputs` adds to a program
 
-    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
-        """Set the state of `rows`, one for each span, and return the spans' inputs, end to end.
+    def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
+        """What `embed` needs for these prompts. This runs on the host, and makes no tensor.
+
+        Calls that it adds to the program, to store a new voice for instance, come before `embed`.
+        """
+
+    def blank(self, positions: int, spans: int) -> Sequence[Array]:
+        """The shapes of `inputs` in a bucket, as in `Stage.blank`."""
+
+    def embed(self, spans: Spans, *inputs: Tensor) -> Tensor:
+        """Set the state of the spans' rows, and return [positions, width]. It is part of a graph.
 
         Set all of it, for a sequel's part too: a row that has stopped may be stepped a few times.
         """
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """The network, on inputs that each have a position in their span. Run through `Graphs`."""
+        """The network, on inputs that each have a position in their span."""
 
     def step(self, rows: Tensor, draw: Draw, attend: Attend) -> tuple[Tensor, Tensor]:
         """Draw each row's next token and feed it to the network.
@@ -161,27 +212,17 @@ class Decoder(Protocol):
         """
 
 
-class Graphs:
-    """Runs a function eagerly. On CUDA, the engine's subclass replays it from a graph."""
-
-    def bucket(self, size: int, least: int = 1) -> int:
-        """The size to pad an axis to, so that a function meets few shapes."""
-        return size
-
-    def run(self, function: Callable[..., Result], *args: Any) -> Result:
-        """`function(*args)`, for tensors and hashable values. The function may be run more than
-        once, must not read a tensor on the host, and must leave its arguments as they are."""
-        return function(*args)
-
-
 class Vocoder(Protocol):
     """A model's audio half, with its state for each slot."""
 
-    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        """Each chunk's samples. A chunk that starts at 0 starts its slot afresh.
+    hop: int  # samples in a row of output; its stages return float32 [size, hop]
+    stages: Sequence[Stage]  # with at most `MOST_VOCODER_GRAPHS` buckets in all
 
-        If this raises, the engine sends each chunk again alone, to find whose fault it was. Keep
-        large state under a weak reference to the chunk's prompt, which goes with its segment.
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        """Add the calls that make the chunks' audio. This runs on the host, and makes no tensor.
+
+        Returns the samples of the program's output at which each chunk's audio begins and ends.
+        No row holds audio of two chunks. A chunk that starts at 0 starts its slot afresh.
         """
 
 
@@ -232,5 +273,5 @@ class Model(ABC):
         """A decoder for the cache rows below `rows`."""
 
     @abstractmethod
-    def vocoder(self, slots: int, graphs: Graphs) -> Vocoder:
+    def vocoder(self, slots: int) -> Vocoder:
         """A vocoder for the slots below `slots`."""

@@ -64,6 +64,14 @@ def fuse(weights: Mapping[str, Tensor], parts: Sequence[str], whole: str) -> dic
     return fused
 
 
+def in_conv_layout(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """With each Conv1d's weight as [outputs, taps, inputs], or as a Linear's if it has one tap."""
+    return {
+        name: t.mT.squeeze(1).contiguous() if t.ndim == 3 and name.endswith("weight") else t
+        for name, t in weights.items()
+    }
+
+
 def tensor_in(weights: Mapping[str, Tensor], name: str, *shape: int) -> Tensor:
     """The tensor, if it has this shape, in which -1 is any size but 0."""
     if name not in weights:
