@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,8 +15,15 @@ from stretto.kernels.cache import CacheShape
 from stretto.kernels.norm import add_layer_norm
 from stretto.kernels.sampling import sample
 from stretto.models.checkpoints.weights import load_weights, rename
-from stretto.models.contract import Attend, Draw, Prompt
+from stretto.models.contract import Attend, Draw, Prompt, Spans
+from stretto.models.layers.packing import Packing
 from stretto.models.layers.positions import sinusoids
+from stretto.models.layers.voices import VoiceTable
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, buckets, zeros
+
+MOST_TRANSCRIPT_PHONES = 400
+MOST_PREFILL_POSITIONS = 8192
+BERT_ROWS = 256  # in one call: each call uploads them all, and a sentence has about 100
 
 # Parts of a published tensor's name, and ours.
 PUBLISHED_NAMES = {
@@ -47,9 +55,11 @@ class T2SConfig:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class T2SPrompt(Prompt):
-    phones: Tensor  # the reference transcript's, then the text's
-    tokens: Tensor  # of the reference clip; may be empty
-    bert: Tensor | None = None  # [phones, bert_width]; None stands for zeros
+    phones: Ints  # the reference transcript's, then the text's
+    tokens: Ints  # of the reference clip; may be empty
+    # BERT features are float32 [n, bert_width]. Phones that have none get zeros.
+    bert: Array | None = None  # of the last n phones
+    transcript_bert: Array | None = None  # of the first n; the same array for all of a voice
 
 
 class Block(nn.Module):
@@ -104,8 +114,11 @@ class T2S(nn.Module):
             config.layers, config.heads, config.width // config.heads, config.positions
         )
 
-    def embed_phones(self, phones: Tensor, bert: Tensor | None = None) -> Tensor:
-        x = self.phones(phones) + self.phone_alpha * self.waves[: phones.shape[-1]]
+    def embed_phones(
+        self, phones: Tensor, bert: Tensor | None = None, positions: Tensor | None = None
+    ) -> Tensor:
+        waves = self.waves[: phones.shape[-1]] if positions is None else self.waves[positions]
+        x = self.phones(phones) + self.phone_alpha * waves
         if self.bert is None:
             return x
         return x + (self.bert.bias if bert is None else self.bert(bert.to(x)))
@@ -119,6 +132,47 @@ class T2S(nn.Module):
         return x
 
 
+class BertFeatures:
+    """Takes BERT features to the device ahead of a prefill, so that one with none uploads only ids.
+
+    A transcript's stay in a `VoiceTable`. The texts' lie end to end in `texts`, after a row of
+    zeros, until the next prefill.
+    """
+
+    def __init__(self, config: T2SConfig, positions: int, voices: int, like: Tensor) -> None:
+        width, longest = config.bert_width, min(MOST_TRANSCRIPT_PHONES, config.positions)
+        self.transcripts = VoiceTable(longest, width, like, voices)
+        self.texts = like.new_empty(1 + positions, width)
+        self.texts[0] = 0
+        self.stage = Stage(
+            self._store, [BERT_ROWS], lambda n: (zeros(n), zeros(n, width, dtype=np.float32))
+        )
+
+    def place(self, prompts: Sequence[T2SPrompt], table: Ints, program: Program) -> None:
+        """Fill in each prompt's voice, how many rows of `texts` it has, and where those end."""
+        if any(prompt.transcript_bert is not None for prompt in prompts):
+            table[:, 0] = self.transcripts.indices([p.transcript_bert for p in prompts], program)
+        if texts := [prompt.bert for prompt in prompts if prompt.bert is not None]:
+            table[:, 1] = [0 if prompt.bert is None else len(prompt.bert) for prompt in prompts]
+            table[:, 2] = 1 + table[:, 1].cumsum()
+            features = np.concatenate(texts, dtype=np.float32)
+            for first in range(0, len(features), BERT_ROWS):
+                part = features[first : first + BERT_ROWS]
+                program.add(self.stage, len(part), 1 + first + np.arange(len(part)), part)
+
+    def gather(self, table: Tensor, places: Tensor, phones: Tensor) -> Tensor:
+        """The features at each position, given its prompt's row of the table and its phones."""
+        (voices, counts, ends), data = table.unbind(1), self.transcripts.data
+        left, longest = phones - places, data.shape[1]
+        of_text = torch.where((left > 0) & (left <= counts), ends - left, 0)
+        of_transcript = torch.where(places < longest, voices * longest + places, 0)
+        transcript = data.flatten(0, 1).index_select(0, of_transcript)
+        return transcript.add_(self.texts.index_select(0, of_text))
+
+    def _store(self, size: int, rows: Tensor, features: Tensor) -> None:
+        self.texts.index_copy_(0, rows, features.to(self.texts.dtype))
+
+
 class T2SDecoder:
     """The contract's `Decoder` for a `T2S` network."""
 
@@ -129,19 +183,44 @@ class T2SDecoder:
         self.hidden = like.new_zeros(rows, config.width)
         self.seen = like.new_zeros(rows, config.tokens, dtype=torch.bool)
         self.prompt_tokens = like.new_zeros(rows, dtype=torch.int64)
+        spans = min(rows, MOST_ITEMS)
+        most = max(min(spans * config.positions, MOST_PREFILL_POSITIONS), config.positions)
+        self.buckets = buckets(64, most)
+        self.bert = BertFeatures(config, most, spans, like) if config.bert_width else None
+        self.stages = [self.bert.stage, self.bert.transcripts.stage] if self.bert else []
 
-    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
-        network, device = self.network, rows.device
-        parts = []
-        seen = torch.zeros(len(prompts), network.config.tokens, dtype=torch.bool)
-        for index, prompt in enumerate(cast(Sequence[T2SPrompt], prompts)):
-            positions = torch.arange(len(prompt.tokens), device=device)
-            parts.append(network.embed_phones(prompt.phones.to(device), prompt.bert))
-            parts.append(network.embed_tokens(prompt.tokens.to(device), positions))
-            seen[index, prompt.tokens] = True
-        self.prompt_tokens[rows] = torch.tensor([len(part) for part in parts[1::2]], device=device)
-        self.seen[rows] = seen.to(device)
-        return torch.cat(parts)
+    def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
+        """The ids end to end, and for each prompt: its phones, its tokens, and its features."""
+        ours = cast(Sequence[T2SPrompt], prompts)
+        parts = [part for prompt in ours for part in (prompt.phones, prompt.tokens)]
+        table = zeros(len(ours), 5)
+        table[:, :2].flat = list(map(len, parts))
+        if self.bert:
+            self.bert.place(ours, table[:, 2:], program)
+        return np.concatenate(parts), table
+
+    def blank(self, positions: int, spans: int) -> Sequence[Array]:
+        return zeros(positions), zeros(spans, 5)
+
+    def embed(self, spans: Spans, *inputs: Tensor) -> Tensor:
+        (ids, table), network = inputs, self.network
+        _, _, owners, places, inside = Packing.of(table[:, 0] + table[:, 1], len(ids))
+        own = table.index_select(0, owners)
+        phones = own[:, 0]
+        is_token = inside & (places >= phones)
+
+        seen = self.seen.new_zeros(len(table), self.end + 2)  # the last column takes the phones
+        columns = torch.where(is_token, ids, self.end + 1)
+        seen.view(-1).index_fill_(0, owners * seen.shape[1] + columns, True)
+        self.seen.index_copy_(0, spans.rows, seen[:, :-1])
+        self.prompt_tokens.index_copy_(0, spans.rows, table[:, 1])
+
+        bert = self.bert.gather(own[:, 2:], places, phones) if self.bert else None
+        return torch.where(
+            is_token[:, None],
+            network.embed_tokens(ids * is_token, (places - phones) * is_token),
+            network.embed_phones(ids * ~is_token, bert, places),
+        )
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         return self.network(x, attend)

@@ -28,7 +28,8 @@ class VoiceTable:
     """
 
     def __init__(self, rows: int, width: int, like: Tensor, voices: int = MOST_ITEMS) -> None:
-        self.data = like.new_zeros(1 + voices, rows, width)
+        self.data = like.new_empty(1 + voices, rows, width)
+        self.data[0] = 0
         self.stage = Stage(
             self._store, [rows], lambda _: (zeros(1), zeros(rows, width, dtype=np.float32))
         )
