@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from stretto.engine.device.host import hand_over
 from stretto.engine.device.selftest import PROBE
 from stretto.engine.device.worker import Worker
 from stretto.engine.errors import SynthesisError
@@ -30,10 +29,10 @@ from stretto.models.errors import InputError
 from stretto.models.recognition import Recogniser, Transcript
 from stretto.models.registry import DEFAULT_MODEL, Loader, discover
 from stretto.models.request import Request
+from stretto.models.threads import hand_over
 from stretto.models.voice import Clip, Voice
 
 Choice = str | Path | Model | Recogniser
-WARM_CROWDS = (1, 4, 16, 48)  # numbers of callers whose shapes get their graphs ahead of need
 
 
 class Engine:
@@ -89,7 +88,7 @@ class Engine:
         hand_over(self._worker.device)
         self._loop = Loop(self._ledger, self._worker)
         self._feeder = Feeder(self._ledger, self._loop.wake)
-        self._transcriber = Transcriber(self._ledger, self._loop.wake)
+        self._transcriber = Transcriber(self._ledger, self._loop.wake, self._worker.device)
         try:
             if not self._warm:
                 await self._warm_up()
@@ -214,13 +213,15 @@ class Engine:
     def health(self) -> dict[str, Any]:
         """The body of `GET /health`."""
         worker, failure = self._worker, self._loop.failure if self._loop else None
+        runners = list(worker.runners.values())
+        graphs = bool(runners) and all(runner.graphs for runner in runners)
         return {
             "status": "ok" if self._warm and self._loop and not failure else "unavailable",
             "failure": failure,
             "device": str(worker.device),
-            "kernels": "triton" if worker.recorder else "torch",
-            "graphs": worker.recorder is not None,
-            "fallback": worker.fallback_reason,
+            "kernels": "triton" if graphs else "torch",
+            "graphs": graphs,
+            "fallback": next((each.fallback for each in runners if each.fallback), None),
             "running": len(self._ledger.running),
             "queued": self._ledger.claims.waiting,
             "recordings": self._transcriber.unheard if self._loop else 0,
@@ -260,13 +261,12 @@ class Engine:
                 pass
 
         for name, resident in self._library.pinned.items():
-            await asyncio.to_thread(self._worker.speed_up, resident.lane)
-            for crowd in WARM_CROWDS if self._worker.recorder else (1,):
-                await asyncio.gather(*map(probe, [name] * min(crowd, resident.lane.slots.size)))
+            await self._library.capture_graphs(resident)
+            await probe(name)
             resident.lane.pace = Pace()  # so far it has had one-off costs in it
             await probe(name)
         for name, resident in self._library.decodings.items():
-            await asyncio.to_thread(self._worker.speed_up, resident.lane)
+            await self._library.capture_graphs(resident)
             for _ in range(2):  # the first time has one-off costs in it
                 resident.lane.pace = Pace()
                 await self._transcriber.probe(self._library.recognisers[name], resident.lane)

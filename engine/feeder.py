@@ -8,7 +8,6 @@ import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from stretto.engine.device.host import hand_over
 from stretto.engine.errors import SynthesisError
 from stretto.engine.scheduling.jobs import SEGMENTS_IN_FLIGHT, Job
 from stretto.engine.scheduling.ledger import Ledger
@@ -17,6 +16,7 @@ from stretto.models.contract import Model, Prompt
 from stretto.models.errors import InputError
 from stretto.models.request import Request
 from stretto.models.text.clean import has_speech
+from stretto.models.threads import hand_over
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from stretto.engine.device.worker import Worker
@@ -20,7 +19,7 @@ from stretto.models.contract import Model, Spec
 from stretto.models.errors import InputError, LoadError, UnknownNameError
 from stretto.models.recognition import Recogniser
 from stretto.models.registry import files_in
-from stretto.models.sharing import yielding
+from stretto.models.threads import DeviceThreads
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +59,7 @@ class Library:
     ) -> None:
         self._worker, self._budget, self._max_waiting = worker, budget, max_waiting
         self._discover, self._load = discover or dict, load
+        self._thread = DeviceThreads("loading", worker.device, background=True)
         self._pools: dict[CacheShape, Pool] = {}
         speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
         self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
@@ -143,6 +143,9 @@ class Library:
             raise
         return resident
 
+    async def capture_graphs(self, resident: Resident) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._worker.capture_graphs, resident.lane))
+
     def release(self, resident: Resident) -> None:
         resident.users -= 1
         resident.used_at = time.monotonic()
@@ -154,14 +157,14 @@ class Library:
             async with self._turn:
                 # Its size is known only afterwards, but fine-tunes are much alike.
                 await self._make_room(lambda: self._budget.used(self._specs()) + self._last_size)
-                model = await asyncio.to_thread(yielding, partial(self._load, source))
+                model = await asyncio.wrap_future(self._thread.submit(self._load, source))
                 if isinstance(model, Recogniser):
                     raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
                 spec = model.spec
                 self._budget.fit([*self._specs(self.pinned | self.decodings), spec], CACHE_SHARE)
                 await self._make_room(lambda: self._budget.used([*self._specs(), spec]))
-                await asyncio.to_thread(self._seat, resident, model)
-                await asyncio.to_thread(self._worker.speed_up, resident.lane)
+                await asyncio.wrap_future(self._thread.submit(self._seat, resident, model))
+                await self.capture_graphs(resident)
                 self._last_size = spec.weight_bytes + resident.lane.slots.size * spec.slot_bytes
                 self._held.append(resident)
                 self._recount()

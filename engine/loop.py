@@ -36,7 +36,7 @@ class Loop:
         self._ledger, self._worker = ledger, worker
         roles = [DECODING, VOCODING] if worker.overlaps else [BOTH]
         self._threads = {
-            role: ThreadPoolExecutor(1, "device", prepare_device_thread, (worker.device,))
+            role: ThreadPoolExecutor(1, "device", prepare_device_thread, (worker.device, str(role)))
             for role in roles
         }
         self._news = {role: asyncio.Event() for role in roles}
@@ -81,7 +81,7 @@ class Loop:
     async def _on_device(self, role: Role, plan: Plan) -> Outcome:
         run_in = asyncio.get_running_loop().run_in_executor
         self._busy_since[role] = self._ledger.clock()
-        outcome = await run_in(self._threads[role], self._worker.run, plan)
+        outcome = await run_in(self._threads[role], lambda: self._worker.run(plan)())
         self._busy_since[role] = inf
         return outcome
 

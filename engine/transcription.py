@@ -6,7 +6,6 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from stretto.engine.device.host import wait_for_device
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.scheduling.jobs import Job, Lane
 from stretto.engine.scheduling.ledger import Ledger
@@ -24,7 +22,7 @@ from stretto.models.audio.signal import resample_soxr
 from stretto.models.contract import Prompt
 from stretto.models.errors import InputError
 from stretto.models.recognition import Checkpoint, Hints, Recogniser, Transcript
-from stretto.models.sharing import yielding
+from stretto.models.threads import DeviceThreads
 from stretto.models.voice import Clip
 
 log = logging.getLogger(__name__)
@@ -50,9 +48,9 @@ def _hints(recogniser: Recogniser, language: str | None, prompt: str) -> Hints:
 class Transcriber:
     """For one run of an engine."""
 
-    def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
+    def __init__(self, ledger: Ledger, wake: Callable[[], None], device: torch.device) -> None:
         self._ledger, self._wake = ledger, wake
-        self._thread = ThreadPoolExecutor(1, "listening")
+        self._thread = DeviceThreads("listening", device, background=True)
         self._stopped = False
         self.unheard = 0  # recordings that are waiting for their turn, or having it
 
@@ -123,7 +121,7 @@ class Transcriber:
         self.unheard += 1
         try:
             checkpoint()
-            return await asyncio.wrap_future(self._thread.submit(yielding, work))
+            return await asyncio.wrap_future(self._thread.submit(work))
         except (InputError, SynthesisError):
             raise
         except Exception as error:
@@ -139,7 +137,7 @@ def _hear(
     recogniser: Recogniser, audio: bytes | Clip, hints: Hints, checkpoint: Checkpoint
 ) -> tuple[float, Transcript | Prompt]:
     checkpoint()
-    rate, device = recogniser.sample_rate, recogniser.device
+    rate = recogniser.sample_rate
     if isinstance(audio, Clip):
         samples = resample_soxr(torch.from_numpy(audio.samples), audio.sample_rate, rate)
         clip = Clip(samples.numpy(), rate)
@@ -147,6 +145,4 @@ def _hear(
         clip = decode_recording(audio, rate, checkpoint)
     if np.ptp(clip.samples) / 2 < SILENCE:  # in which a model would make up words
         return clip.seconds, Transcript("", clip.seconds)
-    heard = recogniser.listen(clip, hints, checkpoint)
-    wait_for_device(device)
-    return clip.seconds, heard
+    return clip.seconds, recogniser.listen(clip, hints, checkpoint)

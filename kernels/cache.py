@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,7 @@ class KVCache:
         )
         self.layers = [self.data[layer] for layer in range(shape.layers)]
 
-    def move(self, row: int, length: int, start: int, new_start: int) -> None:
-        """Shift one row's sequence, for a row that has sat out while the column moved on."""
-        ring, columns = self.data[:, :, row], self.shape.columns
-        positions = torch.arange(length, device=ring.device)
-        kept = ring.index_select(3, (start + positions) % columns)
-        ring.index_copy_(3, (new_start + positions) % columns, kept)
+    def move(self, rows: Tensor, sources: Tensor, targets: Tensor) -> None:
+        """Copy cells within their rows, for rows that have sat out while the column moved on."""
+        for layer in self.layers:
+            layer[:, rows, :, targets] = layer[:, rows, :, sources]

@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from stretto.models.contract import Audio, Chunk, Graphs, Model, Prompt, Vocoder
+from stretto.models.contract import Chunks, Model, Prompt, Vocoder
+from stretto.models.layers.packing import ranges
+from stretto.models.program import Ints, Program, Stage, zeros
 from stretto.models.voice import Clip
 
 Checkpoint = Callable[[], None]  # raises once the work is no longer wanted
@@ -70,11 +71,22 @@ class Decoding(Model):
     def transcript(self, tokens: Sequence[int], seconds: float) -> Transcript:
         """From all that was drawn for a recording of this length."""
 
-    def vocoder(self, slots: int, graphs: Graphs) -> Vocoder:
+    def vocoder(self, slots: int) -> Vocoder:
         return _Verbatim()
 
 
 class _Verbatim:
-    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        """float32 is exact for every id below 2**24."""
-        return [chunk.tokens[chunk.start : chunk.stop, 0].astype(np.float32) for chunk in chunks]
+    """Each token is a sample. Float32 is exact for every id below 2**24."""
+
+    hop = 1
+
+    def __init__(self) -> None:
+        self.stages = [Stage(lambda _, ids: ids.float(), [256], lambda n: [zeros(n, 1)], True)]
+
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        [stage], sizes = self.stages, chunks.stops - chunks.starts
+        firsts = chunks.offsets + chunks.starts
+        for part in stage.cut(sizes):
+            ids = chunks.tokens[ranges(firsts[part], sizes[part])]
+            program.add(stage, len(ids), ids)
+        return sizes.cumsum() - sizes, sizes.cumsum()

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
 
+from stretto.models.threads import DeviceThreads, thread_device
+
 Value = TypeVar("Value")
-NICENESS = 7  # about a sixth of a core that the device also wants
 
 _loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _loading = threading.Lock()
@@ -34,23 +32,15 @@ def shared(load: Callable[..., Value], path: Path, *options: Hashable) -> Value:
         return value
 
 
+@cache
+def _encoder(device: torch.device) -> DeviceThreads:
+    return DeviceThreads("voices", device, background=True)
+
+
 @lru_cache(256)
 def _digest(path: Path, size: int, modified: int) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
-
-
-def yielding(work: Callable[[], Value]) -> Value:
-    """Do heavy work on a thread that gives way to the device's, as a CPU has no other cores."""
-
-    def run() -> Value:
-        if sys.platform == "linux":  # where niceness is a thread's, and its children's
-            os.nice(NICENESS)
-        with torch.inference_mode():
-            return work()
-
-    with ThreadPoolExecutor(1, "yielding") as thread:
-        return thread.submit(run).result()
 
 
 class Recent(Generic[Value]):
@@ -66,7 +56,7 @@ class Recent(Generic[Value]):
             return value
         with self._making:
             if (value := self._find(key)) is None:
-                value = yielding(make)
+                value = _encoder(thread_device()).submit(make).result()
                 with self._reading:
                     self._values[key] = value
                     if len(self._values) > self.size:

@@ -29,7 +29,7 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
-class Ramps(TokenModel):
+class Ramps(TokenModel, HostVocoder):
     """Says RAMP for any text. The chunks after the first wait for `gate`, and fail if `broken`."""
 
     def __init__(self):
@@ -49,7 +49,7 @@ class Ramps(TokenModel):
         self.requests.append(request)
         return iter([self.random_prompt("text")] * self.segments)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         return self
 
     def decode(self, chunks):

@@ -7,9 +7,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from stretto.engine.device.executor import Executor, GraphExecutor
+from stretto.engine.device.executor import Executor, GraphExecutor, all_buckets
 from stretto.models.contract import Chunks
 from stretto.models.program import Program
+from stretto.models.threads import wait_for_device
 
 aten = torch.ops.aten
 CPU = torch.device("cpu")
@@ -83,7 +84,9 @@ def executor_for(vocoder, recorder=None, device=CPU):
     if recorder is None:
         return Executor(vocoder.hop, torch.float32, device)
     with torch.inference_mode():
-        return GraphExecutor(vocoder.stages, vocoder.hop, torch.float32, device, recorder)
+        return GraphExecutor(
+            all_buckets(vocoder.stages), vocoder.hop, torch.float32, device, recorder
+        )
 
 
 @torch.inference_mode()
@@ -91,5 +94,8 @@ def decode(vocoder, chunks, executor=None):
     """Each `Chunk`'s samples. By default it runs eagerly on the CPU."""
     program = Program()
     begins, ends = vocoder.plan(Chunks.of(chunks), program)
-    samples = (executor or executor_for(vocoder)).run(program).numpy().ravel()
+    executor = executor or executor_for(vocoder)
+    output = executor.run(program)
+    wait_for_device(executor.device)
+    samples = output.numpy().ravel()
     return [samples[begin:end] for begin, end in zip(begins, ends, strict=True)]

@@ -100,7 +100,7 @@ class Simulation:
             (fixed, each), units = self.device.vocoder, 0
             for index, chunk in enumerate(plan.chunks):
                 tokens = chunk.stop - chunk.start + LOOKAHEAD * (chunk.last - (chunk.start == 0))
-                outcome.audio[index] = np.zeros(round(tokens * TOKEN_SECONDS * RATE))
+                outcome.audio[index] = np.zeros(round(tokens * TOKEN_SECONDS * RATE)), 1
                 units += (tokens + LOOKAHEAD / 3 * (chunk.start == 0)) * TOKEN_SECONDS
         outcome.seconds = (fixed + each * units) * self.rng.uniform(0.8, 1.2)
         self.now += outcome.seconds

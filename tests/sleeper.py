@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from standins import HostDecoder, HostVocoder
 
 from stretto.kernels.cache import CacheShape
 from stretto.models.contract import Cadence, Model, Prompt, Span, Spec
@@ -25,7 +26,7 @@ class Named(Prompt):
     name: str
 
 
-class Sleeper(Model):
+class Sleeper(Model, HostVocoder):
     """Segments are separated by `|`, and each lasts a second unless it names a fault.
 
     A second of audio takes `cost` seconds, and a tenth of a second if it is named "slow".
@@ -46,7 +47,7 @@ class Sleeper(Model):
     def decoder(self, rows):
         return Decoder(rows)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         return self
 
     def decode(self, chunks):
@@ -63,17 +64,22 @@ class Sleeper(Model):
         return np.repeat(tokens * scale, TOKEN_SAMPLES).astype(np.float32)
 
 
-class Decoder:
+class Decoder(HostDecoder):
+    settings = 2
+
     def __init__(self, rows):
         self.hidden = torch.zeros(rows, 1)
         self.lengths, self.cycles = torch.ones(2, rows, dtype=torch.int64)
 
-    def embed(self, prompts, rows):
+    def inputs(self, prompts, program):
         if any(prompt.name == "memory" for prompt in prompts):
             raise torch.OutOfMemoryError
-        self.lengths[rows] = torch.tensor([LENGTHS.get(p.name, TOKENS) for p in prompts])
-        self.cycles[rows] = torch.tensor([2 if p.name == "loop" else 100 for p in prompts])
-        return torch.zeros(len(prompts), 1)
+        settings = [(LENGTHS.get(p.name, TOKENS), 2 if p.name == "loop" else 100) for p in prompts]
+        return np.zeros(len(prompts), np.int64), np.array(settings)
+
+    def embed(self, spans, ids, settings):
+        self.lengths[spans.rows], self.cycles[spans.rows] = settings.unbind(1)
+        return torch.zeros(len(ids), 1)
 
     def layers(self, x, positions, attend):
         return x

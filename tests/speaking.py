@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 from serving import wait_until
-from standins import CADENCE, TokenModel, assert_idle, small_t2s
+from standins import CADENCE, HostVocoder, TokenModel, assert_idle, noted, small_t2s
 
 from stretto.engine import Engine
 from stretto.engine.scheduling.plans import Step
@@ -29,7 +29,7 @@ def hum(tune, t):
     return (0.25 * sum(np.sin(k * phase) / k for k in range(1, 5))).astype(np.float32)
 
 
-class Hummer(TokenModel):
+class Hummer(TokenModel, HostVocoder):
     """Real segmenting and decoding. Each segment is hummed to a tune of its text and transcript,
     so that a client that can send no seed still gets known audio."""
 
@@ -43,9 +43,9 @@ class Hummer(TokenModel):
         self.front_end.check(request.text, request.language)
         self.instructions = request.instructions
         for text, start, end in request.segments():
-            yield replace(
+            yield noted(
                 self.random_prompt(text),
-                bert=(text, request.voice and request.voice.text),
+                (text, request.voice and request.voice.text),
                 cadence=replace(CADENCE, speed=request.speed),
                 pause_samples=round(PAUSE * RATE),
                 text_span=(start, end),
@@ -54,18 +54,18 @@ class Hummer(TokenModel):
     def phonemes(self, text, language):
         return self.front_end.phonemes(text, language)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         return self
 
     def decode(self, chunks):
-        if any(chunk.prompt.bert[0] == FAULT for chunk in chunks):
+        if any(chunk.prompt.note[0] == FAULT for chunk in chunks):
             raise RuntimeError
         return [self.render(chunk) for chunk in chunks]
 
     def render(self, chunk):
         step = chunk.prompt.cadence.token_seconds * RATE
         samples = np.arange(round(chunk.start * step), round(chunk.stop * step))
-        return hum(chunk.prompt.bert, samples / RATE)
+        return hum(chunk.prompt.note, samples / RATE)
 
 
 def humming(max_batch=8, **models):

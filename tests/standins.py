@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +14,7 @@ from stretto.engine import Engine, Request
 from stretto.kernels.cache import CacheShape
 from stretto.kernels.sampling import sample
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Cadence, Model, Span, Spec
+from stretto.models.contract import Cadence, Chunk, Model, Span, Spec
 from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.conditioning import Conditioner
 from stretto.models.gpt_sovits.model import GptSovits
@@ -22,6 +22,7 @@ from stretto.models.gpt_sovits.prior import PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2S, T2SConfig, T2SDecoder, T2SPrompt
 from stretto.models.gpt_sovits.timbre import Timbre
 from stretto.models.layers.vits import Vits
+from stretto.models.program import Stage, zeros
 from stretto.models.request import Sampling
 from stretto.models.starter import piper, tokens
 from stretto.models.starter.model import Starter
@@ -89,13 +90,48 @@ def t2s_prompt(phones, prompt_tokens=(), bert=None):
     return T2SPrompt(
         spans=(Span(len(phones) + len(prompt_tokens), len(phones)),),
         cadence=CADENCE,
-        phones=torch.tensor(phones, dtype=torch.int64),
-        tokens=torch.tensor(prompt_tokens, dtype=torch.int64),
-        bert=bert,
+        phones=np.array(phones, np.int64),
+        tokens=np.array(prompt_tokens, np.int64),
+        bert=None if bert is None else np.asarray(bert),
     )
 
 
-class CodesAsAudio:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NotedPrompt(T2SPrompt):
+    note: object
+
+
+def noted(prompt, note, **changes):
+    return NotedPrompt(**vars(prompt) | changes, note=note)
+
+
+class HostVocoder:
+    """For a vocoder whose `decode` makes each `Chunk`'s samples in NumPy."""
+
+    hop = 1
+    stages = (Stage(lambda _, x: x, [64, 2**16], lambda n: [zeros(n, 1, dtype=np.float32)], True),)
+
+    def plan(self, chunks, program):
+        tokens = np.split(chunks.tokens, chunks.offsets[1:])
+        facts = chunks.starts, chunks.stops, chunks.lasts, chunks.keys, chunks.noise_scales
+        audio = self.decode(list(map(Chunk, chunks.slots, chunks.prompts, tokens, *facts)))
+        samples = np.concatenate(audio, dtype=np.float32)[:, None]
+        for part in np.split(samples, range(2**16, len(samples), 2**16)):
+            program.add(self.stages[0], len(part), part)
+        sizes = np.array([len(each) for each in audio])
+        return sizes.cumsum() - sizes, sizes.cumsum()
+
+
+class HostDecoder:
+    """For a decoder whose prompts are each position's id and each span's integer settings."""
+
+    buckets, stages, settings = (64, 1024), (), 1
+
+    def blank(self, positions, spans):
+        return zeros(positions), zeros(spans, self.settings)
+
+
+class CodesAsAudio(HostVocoder):
     """A vocoder whose samples are the codes, so that a test can read what was drawn."""
 
     def decode(self, chunks):
@@ -127,7 +163,7 @@ class TokenModel(Model):
     def decoder(self, rows):
         return T2SDecoder(self.t2s, rows)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         return CodesAsAudio()
 
 
@@ -137,23 +173,23 @@ class Faulty(TokenModel):
     def random_prompt(self, text):
         if text == "prepare":
             raise KeyError(text)
-        return replace(super().random_prompt(text), bert=text)
+        return noted(super().random_prompt(text), text)
 
     def decoder(self, rows):
         class Decoder(T2SDecoder):
-            def embed(self, prompts, rows):
-                if any(prompt.bert == "prefill" for prompt in prompts):
+            def inputs(self, prompts, program):
+                if any(prompt.note == "prefill" for prompt in prompts):
                     raise MemoryError
-                return super().embed(prompts, rows)
+                return super().inputs(prompts, program)
 
         return Decoder(self.t2s, rows)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         class Vocoder(CodesAsAudio):
             def decode(self, chunks):
-                if any(chunk.prompt.bert == "vocode" for chunk in chunks):
+                if any(chunk.prompt.note == "vocode" for chunk in chunks):
                     raise RuntimeError
-                scales = [np.nan if chunk.prompt.bert == "nan" else 1 for chunk in chunks]
+                scales = [np.nan if chunk.prompt.note == "nan" else 1 for chunk in chunks]
                 return list(map(np.multiply, super().decode(chunks), scales))
 
         return Vocoder()
@@ -175,7 +211,7 @@ class GuidedModel(TokenModel):
         return GuidedDecoder(rows)
 
 
-class GuidedDecoder:
+class GuidedDecoder(HostDecoder):
     def __init__(self, rows):
         generator = torch.Generator().manual_seed(0)
         self.table, self.qkv, self.heads = (
@@ -188,9 +224,11 @@ class GuidedDecoder:
         q, k, v = (x @ self.qkv / 8).view(-1, 4, 32).split([2, 1, 1], dim=1)
         return (x + attend(0, q, k, v).flatten(1)).tanh()
 
-    def embed(self, prompts, rows):
-        ids = torch.cat([part for p in prompts for part in (p.phones, p.phones[:1] * 0)])
-        self.pairs[rows] = rows.view(-1, 2).repeat_interleave(2, dim=0)
+    def inputs(self, prompts, program):
+        return np.concatenate([np.append(p.phones, 0) for p in prompts]), zeros(0, 1)
+
+    def embed(self, spans, ids, _):
+        self.pairs[spans.rows] = spans.rows.view(-1, 2).repeat_interleave(2, dim=0)
         return self.table[ids]
 
     def step(self, rows, draw, attend):
@@ -223,18 +261,30 @@ def random_request(rng, separator, longest, **fields):
     )
 
 
-def run(model, scenario, overlaps=False, **options):
-    """Run `scenario(engine)`, and check that it leaves every pool full."""
+def run(model, scenario, overlaps=False, recorder=None, **options):
+    """Run `scenario(engine)`, and check that it leaves every pool full.
+
+    With one of `graphing`'s recorders, programs run from graphs, as after CUDA's self-test.
+    """
 
     async def main():
         engine = Engine(model, **options)
         engine._worker.overlaps |= overlaps  # the decoder and the vocoder side by side, as on CUDA
+        if recorder:
+            use_graphs(engine, recorder)
         async with engine:
             result = await asyncio.wait_for(scenario(engine), 400)
             assert_idle(engine)
             return result
 
     return asyncio.run(main())
+
+
+@torch.inference_mode()
+def use_graphs(engine, recorder):
+    for runner in engine._worker.runners.values():
+        runner.batch.capture_graphs(recorder)
+        runner.vocoder.capture_graphs(recorder)
 
 
 async def hear(engine, request):

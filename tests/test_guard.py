@@ -38,7 +38,7 @@ class Scripted(TokenModel):
         decoder.step = step
         return decoder
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         vocoder = CodesAsAudio()
 
         def scale(chunk):

@@ -103,7 +103,8 @@ def test_a_prompt_read_in_parts_equals_one_read_whole_and_can_be_moved(heads):
     assert_close(attended, dense_attention(heads, sequences[0]))
     assert_holds_only(cache, heads, sequences, [9])
     before = cache.data[1, :, 1].roll(-9, 2)[:, :, :28]
-    cache.move(1, 28, 9, 12)
+    cells = (torch.arange(start, start + 28) % cache.shape.columns for start in (9, 12))
+    cache.move(torch.full((28,), 1), *cells)
     assert_identical(cache.data[1, :, 1].roll(-12, 2)[:, :, :28], before)
 
 

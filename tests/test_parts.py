@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 import torch
 from simulation import PROMPT, SAMPLING, Caller, Simulation
-from standins import CADENCE, TokenModel, hear, randomised, run, small_t2s, watch_plans
+from standins import (
+    HostDecoder,
+    TokenModel,
+    hear,
+    noted,
+    randomised,
+    run,
+    small_t2s,
+    t2s_prompt,
+    watch_plans,
+)
 
 from stretto.engine import Request
 from stretto.engine.scheduling.jobs import Job
@@ -15,7 +25,6 @@ from stretto.engine.scheduling.plans import Prefill, Step
 from stretto.engine.scheduling.scheduler import next_plan
 from stretto.kernels.sampling import sample
 from stretto.models.contract import Reader, Span
-from stretto.models.gpt_sovits.t2s import T2SPrompt
 from stretto.models.layers.qwen import Qwen, QwenConfig
 
 CONFIG = QwenConfig(2, 64, 96, heads=4, kv_heads=2, head_dim=32, rope_theta=1e4)
@@ -23,9 +32,8 @@ PAUSE, BLOCK = 0, 5  # the code that asks for more text, after this many tokens
 STATE_BYTES = 2**20
 
 
-def part(text, **fields):
-    ids = torch.tensor(list(text.encode()))
-    return T2SPrompt(spans=(Span(len(ids)),), cadence=CADENCE, phones=ids, tokens=ids[:0], **fields)
+def part(text, drawn=0, **fields):
+    return noted(t2s_prompt(list(text.encode())), drawn, spans=(Span(len(text)),), **fields)
 
 
 class Parts:
@@ -45,7 +53,7 @@ class Parts:
         if self.taken == len(self.texts):
             return None
         text, self.taken = self.texts[self.taken], self.taken + 1
-        return part(text, draws=not text.endswith("+"), bert=len(tokens))
+        return part(text, draws=not text.endswith("+"), drawn=len(tokens))
 
 
 class Interleaving(TokenModel):
@@ -74,14 +82,18 @@ class Interleaving(TokenModel):
         return InterleavingDecoder(self.network, self.table, rows)
 
 
-class InterleavingDecoder:
+class InterleavingDecoder(HostDecoder):
     def __init__(self, network, table, rows):
         self.layers, self.table = network, table
         self.hidden, self.pause_at = torch.zeros(rows, 64), torch.zeros(rows, dtype=torch.int64)
 
-    def embed(self, prompts, rows):
-        self.pause_at[rows] = torch.tensor([(prompt.bert or 0) + BLOCK for prompt in prompts])
-        return self.table[torch.cat([prompt.phones for prompt in prompts])]
+    def inputs(self, prompts, program):
+        pauses = [[prompt.note + BLOCK] for prompt in prompts]
+        return np.concatenate([prompt.phones for prompt in prompts]), np.array(pauses)
+
+    def embed(self, spans, ids, pauses):
+        self.pause_at[spans.rows] = pauses[:, 0]
+        return self.table[ids]
 
     def step(self, rows, draw, attend):
         logits = self.hidden[rows] @ self.table[1:].T / 4

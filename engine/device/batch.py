@@ -6,106 +6,165 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
-from stretto.engine.device.graphs import Recorder, ShapeGraphs, StepGraphs
-from stretto.engine.device.readback import Readback
+from stretto.engine.device.executor import Buckets, Executor, GraphExecutor, Recorder, all_buckets
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.attention import decode_attention, prefill_attention
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Draw, Model
+from stretto.models.contract import Draw, Model, Spans
+from stretto.models.layers.packing import Packing
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, zeros
+from stretto.models.threads import wait_for_device
+
+MOST_STEP_GRAPHS = 24
+SPAN_FACTS = 5  # row + 1, length, prefix, start column, and the positions that the row already has
+ROW_INTEGERS = 5  # count, top-k, key, the lowest count at which it may stop, the highest to reach
+ROW_REALS = 3  # temperature, top-p, penalty
+
+
+def step_buckets(rows: int) -> list[int]:
+    """Powers of two up to 16, and then multiples of 16, or of more if there are very many rows."""
+    stride = 16 * -(-rows // (16 * (MOST_STEP_GRAPHS - 5)))
+    return [
+        size for size in sorted({1, 2, 4, 8, 16, *range(stride, rows, stride)}) if size < rows
+    ] + [rows]
 
 
 class ActiveBatch:
-    """Joining writes only the newcomer's rows, and leaving is no longer being listed in a step."""
+    """Joining writes only the newcomer's rows, and leaving is no longer being listed in a step.
+
+    Inputs give a row as its number plus one, so that padding names the cache's scratch row.
+    """
 
     def __init__(self, model: Model, cache: KVCache) -> None:
-        self.cache = cache
-        self.device = device = cache.data.device
-        size = cache.rows + 1
-        self.decoder = model.decoder(size)
-        self.column = torch.zeros(1, dtype=torch.int64, device=device)
-        self.column_on_host = 0
-        # For each cache row: temperature, top-p, penalty; and start, count, top-k, key, and the
-        # lowest count at which it may stop and the highest that it may reach.
-        self.reals = torch.ones(3, size, device=device)
-        self.integers = torch.zeros(6, size, dtype=torch.int64, device=device)
-        self.index = torch.full((cache.rows,), cache.scratch, device=device)  # the active rows
-        self._listed = np.full(cache.rows, cache.scratch)
-        self._starts: dict[int, int] = {}  # by row
-        self.step_graphs: StepGraphs | None = None
-        self.prefill_graphs = ShapeGraphs()
+        self.cache, self.device = cache, cache.data.device
+        size, columns = cache.rows + 1, cache.shape.columns
+        self.decoder = decoder = model.decoder(size)
+        self.column = torch.zeros(1, dtype=torch.int64, device=self.device)
+        self.column_on_host = 0  # as it will be once all that is queued has run
+        self.starts = torch.zeros(size, dtype=torch.int64, device=self.device)
+        self.integers = torch.zeros(size, ROW_INTEGERS, dtype=torch.int64, device=self.device)
+        self.reals = torch.ones(size, ROW_REALS, device=self.device)
+        self._starts_on_host: dict[int, int] = {}  # by row
 
-    def use_graphs(self, recorder: Recorder | None) -> None:
-        """To record them, the batch must be empty."""
-        self.step_graphs = None
-        self.prefill_graphs.use(recorder)
-        if recorder:
-            self.list_rows([])
-            self.step_graphs = StepGraphs(self.advance, self.cache.rows, recorder)
+        self.step_stage = Stage(self._step, step_buckets(cache.rows), lambda n: [zeros(n)], True)
+        self.prefill_stage = Stage(self._prefill, decoder.buckets, self._blank_prefill)
+        moves = sorted({min(1024, columns), min(4096, columns), columns})
+        self.move_stage = Stage(self._move, moves, lambda _: [zeros(MOST_ITEMS, 4)])
+        self.stages = [self.prefill_stage, self.step_stage, self.move_stage, *decoder.stages]
+        self.executor = Executor(model.spec.codes + 1, torch.int64, self.device)
+
+    def capture_graphs(self, recorder: Recorder, buckets: Buckets | None = None) -> None:
+        """The batch must be empty. By default every bucket is recorded."""
+        buckets, width = buckets or all_buckets(self.stages), self.executor.width
+        self.executor = GraphExecutor(buckets, width, torch.int64, self.device, recorder)
 
     def prefill(self, admissions: Sequence[Admission], *, alone: bool) -> None:
-        """Write each prompt to the left of the column."""
-        entries = [
-            (row, span, admission)
-            for admission in admissions
-            for row, span in zip(admission.rows, admission.prompt.spans, strict=True)
-        ]
-        columns = self.cache.shape.columns
+        """Queue the writing of each prompt to the left of the column."""
         if alone:  # Rewinding keeps a lightly used cache small, and a lone request unwrapped.
-            self.column_on_host = max(a.past + span.length for _, span, a in entries) % columns
-            self.column.fill_(self.column_on_host)
+            longest = max(a.past + span.length for a in admissions for span in a.prompt.spans)
+            self.column_on_host = longest % self.cache.shape.columns
+        self._place(admissions)
+        program, stage = Program(), self.prefill_stage
+        sizes = [sum(span.length for span in each.prompt.spans) for each in admissions]
+        most = self._most_spans(stage.buckets[-1]) // max(len(each.rows) for each in admissions)
+        for part in stage.cut(sizes, most):
+            own = self.decoder.inputs([each.prompt for each in admissions[part]], program)
+            program.add(stage, sum(sizes[part]), *self._prefill_inputs(admissions[part]), *own)
+        self.executor.run(program)
 
-        spans, reals, integers, positions, offset = [], [], [], [], 0
-        for row, (length, prefix), admission in entries:
-            _, _, sampling, key, past, drawn = admission
-            start = self._place(row, length, admission)
-            last = min(sampling.max_new_tokens, drawn + columns - past - length) - 1
-            spans.append((offset, length, prefix, row, start, past))
-            reals.append((sampling.temperature, sampling.top_p, sampling.repetition_penalty))
-            integers.append((start, drawn, sampling.top_k, key, sampling.min_new_tokens, last))
-            positions.append(torch.arange(past, past + length))
-            offset += length
-        bucket = self.prefill_graphs.bucket
-        spans += [(0, 0, 0, self.cache.scratch, 0, 0)] * (bucket(len(spans), 8) - len(spans))
-        table = torch.tensor(spans, device=self.device)
-        rows = table[: len(entries), 3]
-        self.reals[:, rows] = torch.tensor(reals, dtype=torch.float32, device=self.device).T
-        self.integers[:, rows] = torch.tensor(integers, device=self.device).T
-
-        fillers = bucket(offset, 64) - offset
-        ends = self.prefill_graphs.run(
-            self._read,
-            F.pad(self.decoder.embed([a.prompt for a in admissions], rows), (0, 0, 0, fillers)),
-            F.pad(torch.cat(positions), (0, fillers)).to(self.device),
-            table,
-        )
-        self.decoder.hidden[rows] = ends[: len(rows)]
-
-    def step(
-        self,
-        rows: Sequence[int] | NDArray[np.int64],
-        steps: int = 1,
-        interrupted: Callable[[], bool] = lambda: False,
-    ) -> NDArray[np.int64]:
-        """Advance `rows`. Returns [steps taken, rows, the codes and then whether it stopped]."""
-        self.list_rows(rows)
-        run, readback = self.step_graphs or self.advance, Readback(self.device)
+    def launch(
+        self, rows: Ints, steps: int, interrupted: Callable[[], bool] = lambda: False
+    ) -> Ints:
+        """Queue steps of `rows`. Returns [steps taken, rows, the codes and whether it stopped]."""
+        program, listed = Program(), rows + 1
         for _ in range(steps):
-            readback.add(run(len(rows))[: len(rows)])
-            self.column_on_host = (self.column_on_host + 1) % self.cache.shape.columns
-            if interrupted():
-                break
-        return readback.result()
+            program.add(self.step_stage, len(rows), listed)
+        drawn = self.executor.run(program, interrupted).numpy()
+        drawn = drawn.reshape(-1, len(rows), self.executor.width)
+        self.column_on_host = (self.column_on_host + len(drawn)) % self.cache.shape.columns
+        return drawn
 
-    def advance(self, size: int) -> Tensor:
-        """The step itself, for the first `size` listed rows: fixed buffers and no host sync."""
-        cache, column, rows = self.cache, self.column, self.index[:size]
-        starts, counts, top_k, keys, least, last = self.integers.index_select(1, rows).unbind()
-        temperature, top_p, penalty = self.reals.index_select(1, rows).unbind()
-        starts = torch.where(rows == cache.scratch, column, starts)
+    def step(self, rows: Sequence[int], steps: int = 1) -> Ints:
+        """`launch`, and wait for the result."""
+        drawn = self.launch(np.array(rows), steps)
+        wait_for_device(self.device)
+        return drawn
+
+    def _place(self, admissions: Sequence[Admission]) -> None:
+        """Choose each row's start column. A parked row stays until it is about to draw."""
+        starts, moves = self._starts_on_host, []
+        for prompt, rows, _, _, past, _ in admissions:
+            for row, span in zip(rows, prompt.spans, strict=True):
+                start = (self.column_on_host - past - span.length) % self.cache.shape.columns
+                if not past:
+                    starts[row] = start
+                elif prompt.draws and start != starts[row]:
+                    moves.append((row + 1, past, starts[row], start))
+        if moves:  # A move cannot be repeated, so it is no part of a prefill, which can.
+            program, table = Program(), np.array(moves)
+            for part in self.move_stage.cut(table[:, 1]):
+                program.add(self.move_stage, int(table[part, 1].sum()), table[part])
+            self.executor.run(program)
+            starts.update((row - 1, start) for row, _, _, start in moves)
+
+    def _prefill_inputs(self, admissions: Sequence[Admission]) -> tuple[Array, ...]:
+        integers, reals, columns = [], [], self.cache.shape.columns
+        for prompt, rows, sampling, key, past, drawn in admissions:
+            for row, (length, prefix) in zip(rows, prompt.spans, strict=True):
+                last = min(sampling.max_new_tokens, drawn + columns - past - length) - 1
+                span = row + 1, length, prefix, self._starts_on_host[row], past
+                integers.append((*span, drawn, sampling.top_k, key, sampling.min_new_tokens, last))
+                reals.append((sampling.temperature, sampling.top_p, sampling.repetition_penalty))
+        return np.array([self.column_on_host]), np.array(integers), np.array(reals, np.float32)
+
+    def _most_spans(self, positions: int) -> int:
+        """Attention's grid grows with the spans, so a small bucket has room for few."""
+        return min(max(positions // 16, 2), MOST_ITEMS)
+
+    def _blank_prefill(self, positions: int) -> list[Array]:
+        spans = self._most_spans(positions)
+        settings = (
+            zeros(spans, SPAN_FACTS + ROW_INTEGERS),
+            zeros(spans, ROW_REALS, dtype=np.float32),
+        )
+        return [zeros(1), *settings, *self.decoder.blank(positions, spans)]
+
+    # What follows runs on the device, as graphs.
+
+    def _rows(self, listed: Tensor) -> Tensor:
+        return (listed - 1).remainder_(self.cache.rows + 1)
+
+    def _prefill(
+        self, size: int, column: Tensor, integers: Tensor, reals: Tensor, *inputs: Tensor
+    ) -> None:
+        cache, decoder = self.cache, self.decoder
+        listed, lengths, prefixes, starts, pasts = integers[:, :SPAN_FACTS].unbind(1)
+        rows, packing = self._rows(listed), Packing.of(lengths, size)
+        self.column.copy_(column)
+        self.starts.index_copy_(0, rows, starts)
+        self.integers.index_copy_(0, rows, integers[:, SPAN_FACTS:])
+        self.reals.index_copy_(0, rows, torch.where(lengths[:, None] > 0, reals, 1))
+        table = torch.stack([packing.firsts, lengths, prefixes, rows, starts, pasts], 1)
+        longest = min(size, cache.shape.columns)
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return prefill_attention(q, k, v, cache.layers[layer], table, longest)
+
+        owners = torch.where(packing.inside, rows[packing.owners], cache.scratch)
+        positions = (packing.places + pasts[packing.owners]) * packing.inside
+        x = decoder.layers(
+            decoder.embed(Spans(rows, owners, positions), *inputs), positions, attend
+        )
+        ends = torch.where(lengths[:, None] > 0, x[(packing.ends - 1).clamp_(min=0)], 0)
+        decoder.hidden.index_copy_(0, rows, ends)
+
+    def _step(self, size: int, listed: Tensor) -> Tensor:
+        cache, column, rows = self.cache, self.column, self._rows(listed)
+        counts, top_k, keys, least, last = self.integers.T.index_select(1, rows).unbind()
+        temperature, top_p, penalty = self.reals.T.index_select(1, rows).unbind()
+        starts = torch.where(listed > 0, self.starts.index_select(0, rows), column)
         positions = (column - starts).remainder_(cache.shape.columns)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -114,34 +173,12 @@ class ActiveBatch:
         draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= least, positions)
         tokens, stopped = self.decoder.step(rows, draw, attend)
         # A row that has ended rides on to the end of a run of steps, but keeps its count in range.
-        self.integers[1].index_copy_(0, rows, torch.minimum(counts + 1, last))
+        self.integers[:, 0].index_copy_(0, rows, torch.minimum(counts + 1, last))
         column.add_(1).remainder_(cache.shape.columns)
         return torch.cat([tokens, stopped[:, None].to(tokens.dtype)], dim=1)
 
-    def list_rows(self, rows: Sequence[int] | NDArray[np.int64]) -> None:
-        """Entries past `rows` name the scratch row, where a graph's fillers do no harm."""
-        listed = np.full(self.cache.rows, self.cache.scratch)
-        listed[: len(rows)] = rows
-        if not np.array_equal(listed, self._listed):
-            self.index.copy_(torch.from_numpy(listed))
-            self._listed = listed
-
-    def _place(self, row: int, length: int, admission: Admission) -> int:
-        """A row's start column. A parked row stays where it is until it is about to draw."""
-        past = admission.past
-        if admission.prompt.draws or not past:
-            start = (self.column_on_host - past - length) % self.cache.shape.columns
-            if past and start != self._starts[row]:
-                self.cache.move(row, past, self._starts[row], start)
-            self._starts[row] = start
-        return self._starts[row]
-
-    def _read(self, x: Tensor, positions: Tensor, spans: Tensor) -> Tensor:
-        """The layers' output at the end of each span."""
-        longest = min(len(x), self.cache.shape.columns)
-
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return prefill_attention(q, k, v, self.cache.layers[layer], spans, longest)
-
-        ends = (spans[:, 0] + spans[:, 1] - 1).clamp(min=0)
-        return self.decoder.layers(x, positions, attend)[ends]
+    def _move(self, size: int, moves: Tensor) -> None:
+        packing = Packing.of(moves[:, 1], size)
+        listed, _, source, target = (moves[packing.owners] * packing.inside[:, None]).unbind(1)
+        cells = ((start + packing.places) % self.cache.shape.columns for start in (source, target))
+        self.cache.move(self._rows(listed), *cells)

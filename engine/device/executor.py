@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from stretto.models.program import Array, Call, Program, Stage
 
 # Takes a function over fixed buffers, and gives one that replays it.
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
+Buckets = Mapping[Stage, Sequence[int]]
 
 INPUT_WORDS = 2**18  # of one upload, unless a single call needs more
-OUTPUT_ELEMENTS = 2**23  # of one read-back, likewise
+OUTPUT_CALLS, OUTPUT_ELEMENTS = 16, 2**23  # a read-back holds the lesser, and at least one call
 CURSORS = 2  # the words that begin an upload: the next word to read, and the next row to write
 HEADER = 2  # the words that begin a call: its length, and its rows of output
 
@@ -51,7 +53,7 @@ class Graph(NamedTuple):
 
 
 class GraphExecutor(Executor):
-    """Records every bucket of every stage. A program is then one upload, replays and one read-back.
+    """Records the buckets of each stage. A program is then one upload, replays and one read-back.
 
     Each graph takes its inputs from the upload at a cursor that it moves on, and adds its result to
     the output likewise. So nothing is copied between replays, and the host never has to wait.
@@ -59,7 +61,7 @@ class GraphExecutor(Executor):
 
     def __init__(
         self,
-        stages: Sequence[Stage],
+        buckets: Buckets,
         width: int,
         dtype: torch.dtype,
         device: torch.device,
@@ -67,19 +69,18 @@ class GraphExecutor(Executor):
     ) -> None:
         super().__init__(width, dtype, device)
         self._pinned = device.type == "cuda"
-        words = max(_offsets(stage.blank(stage.buckets[-1]))[-1] for stage in stages)
-        rows = max(stage.buckets[-1] * stage.outputs for stage in stages)
+        words = max(_offsets(stage.blank(sizes[-1]))[-1] for stage, sizes in buckets.items())
+        rows = max(sizes[-1] * stage.outputs for stage, sizes in buckets.items())
+        rows = max(rows, min(OUTPUT_CALLS * rows, OUTPUT_ELEMENTS // width))
         self._input = torch.zeros(
             CURSORS + max(words, INPUT_WORDS), dtype=torch.int64, device=device
         )
-        self._output = torch.zeros(
-            max(rows, min(4 * rows, OUTPUT_ELEMENTS // width)), width, dtype=dtype, device=device
-        )
-        self._graphs: dict[Stage, list[Graph]] = {}
-        for stage in stages:
-            # Largest first, so that the others fit in the memory that it has claimed.
-            graphs = [self._record(stage, size, recorder) for size in reversed(stage.buckets)]
-            self._graphs[stage] = graphs[::-1]
+        self._output = torch.zeros(rows, width, dtype=dtype, device=device)
+        # Largest first, so that the others fit in the memory that it has claimed.
+        self._graphs = {
+            stage: [self._record(stage, size, recorder) for size in reversed(sizes)][::-1]
+            for stage, sizes in buckets.items()
+        }
         self.graphs = sum(map(len, self._graphs.values()))
         if self._pinned:  # Pinning is slow, and torch keeps a block of each size for the next use.
             for power in range(6, max(self._input.nbytes, self._output.nbytes).bit_length() + 1):
@@ -91,7 +92,7 @@ class GraphExecutor(Executor):
         output, done = torch.empty(shape, dtype=self.dtype, pin_memory=self._pinned), 0
         for calls in self._rounds(program.calls):
             upload = self._packed(calls)
-            self._input[: len(upload)].copy_(upload, non_blocking=True)
+            self._input[: upload.shape[0]].copy_(upload, non_blocking=True)
             for _, graph in calls:
                 graph.replay()
             if rows := sum(call.size * call.stage.outputs for call, _ in calls):
@@ -109,13 +110,12 @@ class GraphExecutor(Executor):
 
     def _rounds(self, calls: Sequence[Call]) -> Iterator[list[tuple[Call, Graph]]]:
         """The calls with their graphs, as many at a time as the buffers hold: nearly always all."""
+        most_words, most_rows = self._input.shape[0], self._output.shape[0]
         chosen: list[tuple[Call, Graph]] = []
         words, rows = CURSORS, 0
         for call, graph in [(call, self._graph(call)) for call in calls]:
             outputs = call.stage.outputs
-            if words + graph.words > len(self._input) or (
-                rows + graph.size * outputs > len(self._output)
-            ):
+            if words + graph.words > most_words or rows + graph.size * outputs > most_rows:
                 yield chosen
                 chosen, words, rows = [], CURSORS, 0
             chosen.append((call, graph))
@@ -125,10 +125,7 @@ class GraphExecutor(Executor):
 
     def _graph(self, call: Call) -> Graph:
         for graph in self._graphs[call.stage]:
-            if call.size <= graph.size and all(
-                len(given) <= len(blank)
-                for given, blank in zip(call.inputs, graph.blank, strict=True)
-            ):
+            if call.size <= graph.size and _fit(call.inputs, graph.blank):
                 return graph
         shapes = [given.shape for given in call.inputs]
         raise ValueError(f"No bucket holds a call of size {call.size}, with inputs of {shapes}.")
@@ -147,6 +144,23 @@ class GraphExecutor(Executor):
                 np.ndarray(given.shape, given.dtype, words, 8 * (at + offset))[...] = given
             at += graph.words
         return upload
+
+
+def all_buckets(stages: Iterable[Stage]) -> Buckets:
+    return {stage: stage.buckets for stage in stages}
+
+
+def buckets_used(calls: Iterable[Call]) -> Buckets:
+    """Only those that these calls would take."""
+    used = defaultdict(set)
+    for stage, size, inputs in calls:
+        fitting = (n for n in stage.buckets if size <= n and _fit(inputs, stage.blank(n)))
+        used[stage].add(next(fitting))
+    return {stage: sorted(sizes) for stage, sizes in used.items()}
+
+
+def _fit(inputs: Sequence[Array], blanks: Sequence[Array]) -> bool:
+    return all(len(given) <= len(blank) for given, blank in zip(inputs, blanks, strict=True))
 
 
 def _offsets(inputs: Sequence[Array]) -> list[int]:

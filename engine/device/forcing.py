@@ -15,10 +15,12 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.device.executor import Executor
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Draw, Model, Prompt
+from stretto.models.contract import Draw, Model, Prompt, Spans
+from stretto.models.program import Program
 
 STEPS = 16
 
@@ -79,7 +81,11 @@ def plain_logits(model: Model, prompt: Prompt) -> Tensor:
     with backend.using("torch"), Forced() as forced:
         positions = torch.cat([torch.arange(span.length) for span in spans]).to(spec.device)
         lengths = torch.tensor([span.length for span in spans], device=spec.device)
-        states = decoder.layers(decoder.embed([prompt], rows), positions, attend)
+        program = Program()
+        inputs = [torch.from_numpy(a).to(spec.device) for a in decoder.inputs([prompt], program)]
+        Executor(0, spec.dtype, spec.device).run(program)
+        x = decoder.embed(Spans(rows, rows.repeat_interleave(lengths), positions), *inputs)
+        states = decoder.layers(x, positions, attend)
         decoder.hidden[rows] = states[lengths.cumsum(0) - 1]
         ones = torch.ones_like(rows)
         settings = ones.float(), ones, ones.float(), ones.float(), ones  # which `Forced` ignores

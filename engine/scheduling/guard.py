@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stretto.engine.scheduling.jobs import Segment
-from stretto.models.contract import Audio, Chunk
+from stretto.models.contract import Chunk
 
 RETRIES = 2
 LOOP_SECONDS = 3.0  # no speech repeats a cycle of tokens for this long ...
@@ -40,9 +40,8 @@ def fault_in_tokens(segment: Segment, chunk: Chunk) -> str | None:
     return None
 
 
-def fault_in_audio(segment: Segment, chunk: Chunk, audio: Audio) -> str | None:
+def fault_in_audio(segment: Segment, chunk: Chunk, peak: float) -> str | None:
     """Also notes whether the segment has been audible yet."""
-    peak = np.maximum(audio.max(initial=0), -audio.min(initial=0))
     if not np.isfinite(peak):
         return "nan"
     segment.audible |= bool(peak >= SILENCE)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stretto.engine.scheduling.pace import Pace
 from stretto.engine.scheduling.roster import Roster
-from stretto.models.contract import Audio, Chunk, Prompt, Spec
+from stretto.models.contract import Audio, Chunk, Filter, Prompt, Spec
 from stretto.models.request import Sampling
 
 SEGMENTS_IN_FLIGHT = 3  # prepared and not yet spoken, for each job
@@ -90,6 +90,7 @@ class Segment:
     held: list[Audio] = field(default_factory=list)  # audio that the guard has yet to pass
     sent: int = 0  # samples
     audible: bool = False
+    filter: Filter | None = None
 
     def __post_init__(self) -> None:
         self.part = self.prompt

@@ -173,12 +173,12 @@ class Ledger:
         now, pace = self.clock(), plan.lane.pace
         seconds = ((c.stop - c.start) * c.prompt.cadence.token_seconds for c in plan.chunks)
         pace.vocoder.record(outcome.seconds, sum(seconds))
-        for index, audio in outcome.audio.items():
+        for index, (audio, peak) in outcome.audio.items():
             segment, chunk = plan.segments[index], plan.chunks[index]
             job = segment.job
             if job.ended:
                 continue
-            if fault := guard.fault_in_audio(segment, chunk, audio):
+            if fault := guard.fault_in_audio(segment, chunk, peak):
                 self.reject(segment, fault)
                 continue
             if job.made_samples or not job.streamed:  # a first chunk keeps its place in line
@@ -186,6 +186,9 @@ class Ledger:
             if not job.streamed:
                 self.background_at = now
             segment.voiced, segment.chunks = chunk.stop, segment.chunks + 1
+            if chunk.prompt.filter:
+                segment.filter = segment.filter or chunk.prompt.filter()
+                audio = segment.filter(audio, chunk.last)
             segment.held.append(audio)
             if chunk.last or (guard.may_send(segment) and not job.is_gathering(segment.held)):
                 held, segment.held = segment.held, []

@@ -53,4 +53,4 @@ class Outcome:
     seconds: float = 0.0
     failures: dict[int, Exception] = field(default_factory=dict)  # by segment; all of a step is 0
     drawn: NDArray[np.int64] | None = None  # [steps, rows, the codes and then whether it stopped]
-    audio: dict[int, Audio] = field(default_factory=dict)
+    audio: dict[int, tuple[Audio, float]] = field(default_factory=dict)  # and its peak
