@@ -65,6 +65,11 @@ def twinning(names: Collection[str]) -> Iterator[None]:
         _thread.twinned = previous
 
 
+def allows_native() -> bool:
+    """Whether a layer may call a C kernel in place of its op, which nothing would then see."""
+    return _backend == "auto" and not is_in_torch_dispatch_mode()
+
+
 def define(
     schema: str,
     *,

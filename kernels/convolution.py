@@ -1,9 +1,11 @@
-"""A CPU's convolution along time, in under half the multiplications.
+"""The CPU's side of `packed_conv.py`: a convolution in under half the multiplications.
 
-The signal is cut into overlapping tiles of `size` positions. In the Fourier basis, convolving a
+Each chunk is cut into overlapping tiles of `size` positions. In the Fourier basis, convolving a
 tile is one complex product of channel matrices for each frequency, and each of those takes three
 real ones. So `size - taps + 1` outputs cost about `1.5 * size` matrix products, not `taps` each.
 The transforms are small dense matrices, and well conditioned: errors stay at float32's rounding.
+
+Where that saves nothing, a tile is the taps of one output, and is multiplied as it is.
 """
 
 from __future__ import annotations
@@ -16,14 +18,22 @@ from torch import Tensor, nn
 from stretto.kernels import native
 
 SIZES = (8, 16, 32)
-LARGEST_WEIGHT_BYTES = 8 * 2**20  # beyond this, reading the weights costs more than is saved
 CACHED_BYTES = 2**18  # what one core can keep at hand
+ROWS = 12  # tiles that the matrix product takes at once, at most
+READ_COST = 16  # of a weight from memory, in multiplications
+TYPICAL_WORK = 2**24  # positions * inputs * outputs of a call: wide layers get few positions
+
+
+class _Activation(ctypes.Structure):
+    """As in c/convolution.c."""
+
+    _fields_ = (("snaked", ctypes.c_long), ("snake", ctypes.c_long), ("slope", ctypes.c_float))
 
 
 class _Job(ctypes.Structure):
     """As in c/convolution.c."""
 
-    _fields_ = (*((f"word{n}", ctypes.c_long) for n in range(20)), ("slope", ctypes.c_float))
+    _fields_ = (*((f"word{n}", ctypes.c_long) for n in range(33)), ("activation", _Activation))
 
 
 def _bases(size: int, taps: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -38,66 +48,118 @@ def _bases(size: int, taps: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _cost(size: int, outputs: int, taps: int, inputs: int) -> float:
-    """Multiplications for each position."""
-    points, kept = 3 * size // 2 - 1, size - taps + 1
-    if kept < 1 or (4 * points * inputs * outputs > LARGEST_WEIGHT_BYTES and size > SIZES[0]):
-        return torch.inf
-    return points * (size * inputs + inputs * outputs + kept * outputs) / kept
+    """The time for each position, in multiplications. A `size` of `taps` is the direct way."""
+    matrix, direct = inputs * outputs, size == taps
+    points, kept = taps if direct else 3 * size // 2 - 1, size - taps + 1
+    transforms = 0 if direct else size * inputs + kept * outputs
+    return points * ((matrix + transforms) / kept + READ_COST * matrix**2 / TYPICAL_WORK)
 
 
 class TiledConvolution(nn.Module):
-    """For a weight of [outputs, taps, inputs], and signals of [batch, time, channels]."""
+    """`packed_conv` with one weight, which it keeps in the form that the kernel reads."""
 
-    into: Tensor
+    into: Tensor | None
     panels: Tensor
-    back: Tensor
-    bias: Tensor
+    back: Tensor | None
 
-    def __init__(self, weight: Tensor, bias: Tensor, dilation: int) -> None:
+    def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.outputs, self.taps, self.inputs = weight.shape
-        self.dilation = dilation
-        into, kernel, back = _bases(min(SIZES, key=lambda n: _cost(n, *weight.shape)), self.taps)
-        spectra = torch.einsum("pt,oti->poi", kernel, weight.double())
-        tensors = {"into": into, "panels": native.panels(spectra), "back": back, "bias": bias}
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.detach().float().contiguous())
+        outputs, taps, inputs = weight.shape
+        sizes = [taps, *(size for size in SIZES if size > taps > 2)]
+        self.size = min(sizes, key=lambda size: _cost(size, outputs, taps, inputs))
+        if self.size == taps:
+            into, matrices, back = None, weight.detach().flatten(1)[None], None
+        else:
+            into, kernel, back = (t.contiguous() for t in _bases(self.size, taps))
+            matrices = torch.einsum("pt,oti->poi", kernel, weight.detach().double())
+        for name, tensor in {"into": into, "panels": native.panels(matrices), "back": back}.items():
+            self.register_buffer(name, None if tensor is None else tensor.float(), persistent=False)
+
+        self.points, _, depth = matrices.shape
         self.together = self.panels.nbytes > 4 * CACHED_BYTES
-        tile_bytes = 4 * len(into) * (self.inputs + self.outputs)
-        self.block = 48 if self.together else 6 * max(2, CACHED_BYTES // 4 // tile_bytes // 6)
+        tile = self.points * (depth + native.PANEL + outputs)
+        self.block = ROWS * (
+            8 if self.together else min(max(CACHED_BYTES // 16 // tile // ROWS, 1), 8)
+        )
+        self.scratch = self.block * tile + 2 * self.points * native.PANEL
 
     @staticmethod
     def suits(weight: Tensor) -> bool:
-        outputs, taps, inputs = weight.shape
-        if not weight.is_cpu or weight.dtype != torch.float32 or taps < 3:
-            return False
+        outputs, _, inputs = weight.shape
         whole_panels = outputs % native.PANEL == inputs % native.PANEL == 0
-        has_size = min(_cost(size, *weight.shape) for size in SIZES) < torch.inf
-        return whole_panels and has_size and native.library() is not None
+        usable = weight.is_cpu and weight.dtype == torch.float32
+        return usable and whole_panels and native.library() is not None
 
-    def forward(self, x: Tensor, slope: float, residual: Tensor | None) -> Tensor:
-        """The unpadded convolution of `leaky_relu(x, slope)`, plus `residual`."""
-        (batch, length, _), (points, size) = x.shape, self.into.shape
-        out = x.new_empty(batch, length - (self.taps - 1) * self.dilation, self.outputs)
-        x = _rows(x, (batch, length, self.inputs))
-        residual = None if residual is None else _rows(residual, out.shape)
-        teams = 1 if self.together else torch.get_num_threads()
-        scratch = x.new_empty(
-            teams, points, self.block * (self.inputs + self.outputs) + 2 * native.PANEL
-        )
-        tensors = x, self.into, self.panels, self.back, self.bias, residual, out, scratch
+    def forward(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        owners: Tensor,
+        chunks: Tensor,
+        tails: Tensor | None,
+        residual: Tensor | None,
+        residual_tails: Tensor | None,
+        snake: Tensor | None,
+        dilation: int,
+        left: int,
+        up: int,
+        lag: int,
+        slope: float,
+        raw: bool,
+    ) -> list[Tensor]:
+        """The op's arguments. Only the shape of `weight` is read."""
+        (outputs, taps, inputs), positions, count = weight.shape, x.shape[0], chunks.shape[0]
+        if chunks.dtype != torch.int64 or chunks.shape[1] != 6:
+            raise ValueError(f"Expected six int64 for a chunk, not {chunks.dtype} {chunks.shape}")
+        x, chunks = _rows(x, (positions, inputs)), chunks.contiguous()
+        bias = _rows(bias, (outputs,) if bias.ndim == 1 else (count, outputs))
+        snake = None if snake is None else _rows(snake, snake.shape[:1])
+        residual = None if residual is None else _rows(residual, (positions, outputs))
+        delay = 0 if residual_tails is None else residual_tails.shape[1] // outputs
+        results = [x.new_empty(positions * up, outputs // up) for _ in range(1 + raw)]
+        scratch = x.new_empty(self.scratch * (1 if self.together else torch.get_num_threads()))
+        tensors = self.into, self.panels, self.back, bias, results[0], results[1] if raw else None
         job = _Job(
-            batch, length, self.inputs, self.outputs, self.dilation,
-            size, points, size - self.taps + 1,
-            x.stride(0), 0 if residual is None else residual.stride(0), self.block, self.together,
-            *(0 if tensor is None else tensor.data_ptr() for tensor in tensors), slope,
+            *_signal(x, tails, inputs, left), *_signal(residual, residual_tails, outputs, delay),
+            positions, positions // owners.shape[0], outputs, taps, dilation, up, lag,
+            count, 0 if bias.ndim == 1 else bias.stride(0),
+            self.size, self.points, self.block, self.together,
+            *[0 if tensor is None else tensor.data_ptr() for tensor in (chunks, *tensors, scratch)],
+            _activation(snake, slope),
         )  # fmt: skip
         native.call("convolve", ctypes.addressof(job))
-        return out
+        return results
 
 
-def _rows(signal: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The signal with each batch row contiguous. The kernel itself checks nothing."""
-    if signal.shape != shape or signal.dtype != torch.float32:
-        raise ValueError(f"Expected float32 {list(shape)}, not {signal.dtype} {list(signal.shape)}")
-    return signal if signal.stride()[1:] == (shape[2], 1) else signal.contiguous()
+def activate(x: Tensor, snake: Tensor | None, slope: float) -> Tensor:
+    """The op of that name, for a width in whole panels."""
+    x, out = _rows(x, x.shape), x.new_empty(x.shape)
+    snake = None if snake is None else _rows(snake, snake.shape[:1])
+    activation = _activation(snake, slope)
+    native.call("activate", *x.shape, x, x.stride(0), ctypes.addressof(activation), out)
+    return out
+
+
+def _activation(snake: Tensor | None, slope: float) -> _Activation:
+    if snake is None:
+        return _Activation(0, 0, slope)
+    return _Activation(snake.shape[0], snake.data_ptr(), slope)
+
+
+def _signal(x: Tensor | None, tails: Tensor | None, width: int, history: int) -> tuple[int, ...]:
+    """The fields of a `Signal` in c/convolution.c."""
+    if x is None:
+        return (0,) * 6
+    if tails is None:
+        return width, history, x.data_ptr(), x.stride(0), 0, 0
+    if _rows(tails, (tails.shape[0], history * width)) is not tails:
+        raise ValueError("Each row of tails must be contiguous")
+    return width, history, x.data_ptr(), x.stride(0), tails.data_ptr(), tails.stride(0)
+
+
+def _rows(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The tensor with each row contiguous. The kernel itself checks nothing."""
+    if tensor.shape != shape or tensor.dtype != torch.float32:
+        raise ValueError(f"Expected float32 {list(shape)}, not {tensor.dtype} {list(tensor.shape)}")
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stretto.kernels import backend
+from stretto.kernels import backend, convolution, native
 
 NAME = "stretto::packed_conv"
 
@@ -72,6 +72,10 @@ def _activate_twin(x: Tensor, snake: Tensor | None, slope: float) -> Tensor:
         part, alpha = x[:, : len(snake)].to(wide), snake.to(wide)
         y[:, : len(snake)] = torch.addcdiv(part, (part * alpha).sin_().square_(), alpha + 1e-9)
     return y
+
+
+def _activate_compiled(x: Tensor, snake: Tensor | None, slope: float) -> Tensor:
+    return (_activate_twin if x.shape[1] % native.PANEL else convolution.activate)(x, snake, slope)
 
 
 def _spread(
@@ -162,4 +166,5 @@ _activate_op = backend.define(
     "activate(Tensor x, Tensor? snake, float slope) -> Tensor",
     twin=_activate_twin,
     fake=lambda x, *_: x.new_empty(x.shape),
+    compiled=_activate_compiled,
 )

@@ -4,11 +4,15 @@ import copy
 
 import pytest
 import torch
+from conv_cases import CASES, WIDE_CASES, Case
 from kernel_cases import HEADS, assert_close, assert_identical, decode_step
+from torch.utils.flop_counter import FlopCounterMode
 
 from stretto.kernels import backend, native
 from stretto.kernels.linear import TYPES, pack_linears
-from stretto.models.layers.streaming import Conv, tile_convolutions
+from stretto.kernels.packed_conv import activate
+from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.layers.packing import Layout, Packing
 
 pytestmark = pytest.mark.skipif(native.library() is None, reason="needs a C compiler with OpenMP")
 
@@ -52,26 +56,40 @@ def test_packed_weights_are_as_narrow_as_is_exact_and_give_the_same_rows_in_any_
         assert_identical(packed(x[-rows:]), packed(x)[-rows:])
 
 
-@pytest.mark.parametrize(
-    ("inputs", "outputs", "taps", "dilation"),
-    [(16, 16, 3, 1), (16, 48, 11, 5), (64, 32, 7, 12), (128, 128, 11, 3), (192, 384, 5, 1)],
-)
-def test_tiled_convolutions_equal_plain_ones_and_keep_rows_apart(inputs, outputs, taps, dilation):
-    plain = Conv(inputs, outputs, taps, dilation)
-    plain.weight.normal_(0, (inputs * taps) ** -0.5)
-    plain.bias.normal_()
-    tiled = copy.deepcopy(plain)
-    tile_convolutions(tiled)
-    assert tiled.tiled
-    for length in (1, 2, 23, 700):
-        x = torch.randn(3, length + 2 * plain.reach + 4, inputs)[:, 2:-2]
-        residual = torch.randn(3, length + 1, outputs)[:, 1:]
-        x[1] = torch.nan
-        for arguments in (), (0.1, residual), (0,):
-            expected = plain(x, *arguments)[::2]
-            torch.testing.assert_close(tiled(x, *arguments)[::2], expected, atol=2e-5, rtol=0)
+@pytest.mark.parametrize("case", CASES + WIDE_CASES, ids=str)
+def test_tiled_convolutions_equal_whole_ones_and_do_not_depend_on_the_batch(case):
+    conv = case.layer()
+    tile_convolutions(conv)
+    assert conv.tiled
+    together = case.stream(conv)
+    case.assert_whole(together)
+    for signal, alone in case.stream(conv, only=0).items():
+        assert_identical(alone, together[signal])
+
+
+def test_a_tiled_convolution_gives_way_to_the_op_and_refuses_what_it_would_misread():
+    conv, layout = Case(16, 16, 3).layer(), Layout.whole(Packing.of(torch.tensor([4]), 4))
+    x = torch.randn(4, 16)
+    expected = conv(x, layout)
+    tile_convolutions(conv)
+    with backend.using("torch"):
+        assert_identical(conv(x, layout), expected)
+    with FlopCounterMode(display=False):
+        assert_identical(conv(x, layout), expected)
     with pytest.raises(ValueError, match="Expected float32"):
-        tiled(x, 1, residual[:, 1:])
+        conv(x, layout, residual=x[1:])
+    with pytest.raises(ValueError, match="Expected float32"):
+        conv(x.double(), layout)
+
+
+@pytest.mark.parametrize("snaked", [0, 13, 48])
+def test_activations_are_as_exact_as_float32(snaked):
+    x = (torch.randn(999, 50) * torch.logspace(-6, 3, 999)[:, None])[:, 2:]
+    x[0, :3] = torch.tensor([torch.nan, 1e30, -1e9])
+    # Powers of two keep the product exact, so that only the sine's error is left.
+    snake = torch.tensor([1, 0.5, -4, 0] * 12)[:snaked] if snaked else None
+    expected = activate(x.double(), snake, 0.1).float()
+    torch.testing.assert_close(activate(x, snake, 0.1), expected, atol=0, rtol=6e-7, equal_nan=True)
 
 
 @pytest.mark.parametrize("threads", [1], indirect=True)

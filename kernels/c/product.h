@@ -9,7 +9,11 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define AT(pointer) (*(vec *)(pointer))
 
-enum { LANES = 8, PANEL = 2 * LANES, ROWS = 6 }; /* twelve sums fill AVX2's registers */
+#ifndef LANES /* a file of float32 work may ask for 16 */
+#define LANES 8
+#endif
+/* Twelve sums fill AVX2's registers. */
+enum { PANEL = 16, VECTORS = PANEL / LANES, ROWS = 12 / VECTORS };
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 
@@ -23,11 +27,11 @@ INLINE vec load(const void *base, long index, int type) {
     typedef uint16_t narrow __attribute__((vector_size(2 * LANES), aligned(2)));
     if (type == FLOAT32) return AT((const float *)base + index);
     const narrow *stored = (const void *)((const uint16_t *)base + index);
-#ifdef __AVX2__
+#if defined __AVX2__ && LANES == 8
     if (type == BFLOAT16) return (vec)((bits)_mm256_cvtepu16_epi32((__m128i)*stored) << 16);
 #endif
     if (type == BFLOAT16) return (vec)(__builtin_convertvector(*stored, bits) << 16);
-#ifdef __F16C__
+#if defined __F16C__ && LANES == 8
     return _mm256_cvtph_ps((__m128i)*stored);
 #else
     vec wide;
@@ -38,23 +42,18 @@ INLINE vec load(const void *base, long index, int type) {
 
 INLINE void block(int rows, long depth, const float *a, long a_stride, const void *b, long b_stride,
                   int type, const float *bias, float *out, long out_stride) {
-    vec low[ROWS], high[ROWS], zero = {0};
-    for (int row = 0; row < rows; row++) {
-        low[row] = bias ? AT(bias) : zero;
-        high[row] = bias ? AT(bias + LANES) : zero;
-    }
+    vec sums[ROWS][VECTORS], zero = {0};
+    for (int row = 0; row < rows; row++)
+        for (int v = 0; v < VECTORS; v++) sums[row][v] = bias ? AT(bias + v * LANES) : zero;
     for (long k = 0; k < depth; k++) {
         if (b_stride == PANEL) __builtin_prefetch((const char *)b + k * PANEL * (type ? 2 : 4) + 2048);
-        vec b_low = load(b, k * b_stride, type), b_high = load(b, k * b_stride + LANES, type);
-        for (int row = 0; row < rows; row++) {
-            low[row] += a[row * a_stride + k] * b_low;
-            high[row] += a[row * a_stride + k] * b_high;
-        }
+        vec line[VECTORS];
+        for (int v = 0; v < VECTORS; v++) line[v] = load(b, k * b_stride + v * LANES, type);
+        for (int row = 0; row < rows; row++)
+            for (int v = 0; v < VECTORS; v++) sums[row][v] += a[row * a_stride + k] * line[v];
     }
-    for (int row = 0; row < rows; row++) {
-        AT(out + row * out_stride) = low[row];
-        AT(out + row * out_stride + LANES) = high[row];
-    }
+    for (int row = 0; row < rows; row++)
+        for (int v = 0; v < VECTORS; v++) AT(out + row * out_stride + v * LANES) = sums[row][v];
 }
 
 /* out[rows, PANEL] = a[rows, depth] @ b[depth, PANEL] + bias, where b is of `type`.
@@ -65,6 +64,9 @@ INLINE void product(long rows, long depth, const float *a, long a_stride, const 
         switch (MIN(rows, ROWS)) { /* a constant count keeps the sums in registers */
 #define CASE(n) case n: block(n, depth, a, a_stride, b, b_stride, type, bias, out, out_stride); break;
             CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+#if LANES == 16
+            CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
+#endif
         }
     }
 }

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stretto.kernels import backend
+from stretto.kernels.convolution import TiledConvolution
 from stretto.kernels.packed_conv import activate, packed_conv
 from stretto.models.layers.packing import Layout
 
@@ -56,6 +58,7 @@ class PackedConv(nn.Module):
         self.places: list[slice | None] = [None, None]  # of those in a row of tails
         self.weight = nn.Parameter(torch.empty(up * outputs, taps, inputs))
         self.bias = nn.Parameter(torch.empty(up * outputs))
+        self.tiled: TiledConvolution | None = None
 
     def forward(
         self,
@@ -89,7 +92,8 @@ class PackedConv(nn.Module):
         tails, residual_tails = (
             None if place is None or pool is None else pool[:, place] for place in self.places
         )
-        return packed_conv(
+        run = self.tiled.forward if self.tiled and backend.allows_native() else packed_conv
+        return run(
             x, self.weight, self.bias if bias is None else bias, owners, chunks,
             tails, residual, residual_tails, activation.snake,
             self.dilation, self.left, self.up, self.lag, activation.slope, raw,
@@ -109,6 +113,9 @@ def lay_out_tails(network: nn.Module) -> int:
 
 def tile_convolutions(network: nn.Module) -> None:
     """Give the convolutions the CPU's kernel, where it suits them. Their weights are then fixed."""
+    for conv in list(network.modules()):
+        if isinstance(conv, PackedConv) and TiledConvolution.suits(conv.weight):
+            conv.tiled = TiledConvolution(conv.weight)
 
 
 def from_transposed(weight: Tensor, bias: Tensor, rate: int) -> tuple[Tensor, Tensor]:

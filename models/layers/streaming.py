@@ -16,8 +16,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.kernels.convolution import TiledConvolution
-
 
 class Signal(NamedTuple):
     values: Tensor
@@ -84,12 +82,9 @@ class Conv(nn.Module):
         self.reach = dilation * (taps - 1) // 2  # to each side
         self.weight = nn.Parameter(torch.empty(outputs, taps, inputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
-        self.tiled: TiledConvolution | None = None
 
     def forward(self, x: Tensor, slope: float = 1, residual: Tensor | None = None) -> Tensor:
-        """`conv(leaky_relu(x, slope)) + residual`, which a CPU's kernel does in one pass."""
-        if self.tiled:
-            return self.tiled(x, slope, residual)
+        """`conv(leaky_relu(x, slope)) + residual`."""
         x = x if slope == 1 else F.leaky_relu(x, slope)
         # Only the two-dimensional convolution has a channels-last path.
         image, kernel = x[:, None].permute(0, 3, 1, 2), self.weight[:, None].permute(0, 3, 1, 2)
@@ -106,10 +101,7 @@ def in_conv_layout(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def tile_convolutions(network: nn.Module) -> None:
-    """Give the convolutions the CPU's kernel, where it suits them. Their weights are then fixed."""
-    for conv in list(network.modules()):
-        if isinstance(conv, Conv) and conv.bias is not None and TiledConvolution.suits(conv.weight):
-            conv.tiled = TiledConvolution(conv.weight, conv.bias, conv.dilation)
+    """Does nothing: the CPU's kernel is for a `PackedConv`."""
 
 
 class Upsample(nn.Module):
