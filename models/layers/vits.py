@@ -1,32 +1,24 @@
-"""The back half of VITS, streamed: the reverse flow and the HiFi-GAN generator."""
+"""The back half of VITS, streamed: the reverse flow and the HiFi-GAN generator.
+
+Signals are [positions, channels], with chunks end to end. Each module is built with the `lag` of
+its input, and has the `lag` of its output, both in positions.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import fold_weight_norm, load_weights, rename, under
-from stretto.models.layers.streaming import (
-    Carry,
-    Conv,
-    Signal,
-    Upsample,
-    Window,
-    in_conv_layout,
-    lay_out_tails,
-)
+from stretto.models.checkpoints.weights import load_weights
+from stretto.models.layers.packed_conv import Activation, PackedConv, lay_out_tails
+from stretto.models.layers.packing import Layout
+from stretto.models.layers.vits_weights import aligned, convert
 
-COUPLINGS = 4
-WAVENET_LAYERS = 4
-WAVENET_TAPS = 5
-WAVENET_REACH = WAVENET_TAPS // 2
-SLOPE = 0.1
+LEAKY, LAST_LEAKY = Activation(0.1), Activation(0.01)
 
 
 @dataclass(frozen=True)
@@ -40,159 +32,163 @@ class VitsConfig:
     speaker: int = 0  # width of the speaker vector, if there is one
     channels: int = 192  # of the latent
     hidden: int = 192  # of the flow
+    couplings: int = 4
+    wavenet_layers: int = 4
+    wavenet_taps: int = 5
+    edge_taps: int = 7  # of the generator's first and last convolutions
 
 
 class Coupling(nn.Module):
-    """Reverses the channels, then takes a WaveNet of the first half from the second."""
+    """Reverses the channels, then takes a WaveNet of the first half from the second.
+
+    The WaveNet's residual stream and the latent are one signal, [hidden | latent], so they lag
+    alike. `pre` makes that signal, and each of `mixes` adds a layer's share to both parts.
+    """
+
+    def __init__(self, config: VitsConfig, lag: int) -> None:
+        super().__init__()
+        self.hidden = hidden = config.hidden
+        taps, width = config.wavenet_taps, hidden + config.channels
+        self.pre = PackedConv(config.channels, width, 1, lag=lag)
+        self.gates, self.mixes = nn.ModuleList(), nn.ModuleList()
+        for _ in range(config.wavenet_layers):
+            lag += taps // 2
+            self.gates.append(PackedConv(hidden, 2 * hidden, taps, lag=lag))
+            self.mixes.append(PackedConv(hidden, width, 1, lag=lag, residual_delay=taps // 2))
+        self.lag = lag
+
+    def forward(self, z: Tensor, layout: Layout, biases: Tensor | None) -> Tensor:
+        """`biases`, [layers, chunks, 2 * hidden], replace those of the gates."""
+        hidden, x = self.hidden, self.pre(z, layout)
+        for index, (gate, mix) in enumerate(zip(self.gates, self.mixes, strict=True)):
+            halves = gate(x[:, :hidden], layout, bias=None if biases is None else biases[index])
+            halves[:, :hidden].tanh_()
+            x = mix(F.glu(halves), layout, residual=x)
+        return x[:, hidden:]
+
+
+class Flow(nn.Module):
+    """From a sample of the prior to the generator's input, which VITS calls `z`.
+
+    A forward hook on this module sees `z`. A signal's first frame is at row `lag` of its output.
+    """
 
     def __init__(self, config: VitsConfig) -> None:
         super().__init__()
-        self.hidden = hidden = config.hidden
-        layers, reach = range(WAVENET_LAYERS), WAVENET_REACH
-        self.lag = reach * WAVENET_LAYERS
-        self.delay = Window(config.channels, 0, self.lag)
-        self.pre = nn.Linear(config.channels // 2, hidden)
-        self.cond = nn.Linear(config.speaker, 2 * hidden * len(layers)) if config.speaker else None
-        self.windows = nn.ModuleList(Window(2 * hidden, reach, reach) for _ in layers)
-        self.gates = nn.ModuleList(Conv(hidden, 2 * hidden, WAVENET_TAPS) for _ in layers)
-        self.mixes = nn.ModuleList(nn.Linear(hidden, 2 * hidden) for _ in layers[1:])
-        self.mixes.append(nn.Linear(hidden, hidden))  # the last has only a skip output
-        self.post = nn.Linear(hidden, config.channels // 2)
+        self.couplings, self.lag = nn.ModuleList(), 0
+        for _ in range(config.couplings):
+            self.couplings.append(coupling := Coupling(config, self.lag))
+            self.lag = coupling.lag
+        self.bias_shape = config.couplings, config.wavenet_layers, 2 * config.hidden
+        size = math.prod(self.bias_shape)
+        self.cond = nn.Linear(config.speaker, size) if config.speaker else None
 
-    def forward(self, signal: Signal, carry: Carry, speaker: Tensor | None) -> Signal:
-        hidden, z = self.hidden, signal.values.flip(2)
-        half = z.shape[2] // 2
-        z_late = self.delay.middle(self.delay(signal.holding(z), carry).values)
-        biases = self.cond(speaker)[:, None].chunk(WAVENET_LAYERS, 2) if self.cond else None
-        # The residual stream and the sum of the skips travel side by side, so they lag alike.
-        signal = signal.holding(F.pad(self.pre(z[..., :half]), (0, hidden)))
-        for index, (window, gate, mix) in enumerate(
-            zip(self.windows, self.gates, self.mixes, strict=True)
-        ):
-            signal = window(signal, carry)
-            x = gate(signal.values[..., :hidden].contiguous())
-            if biases:
-                x += biases[index]
-            x = mix(x[..., :hidden].tanh() * x[..., hidden:].sigmoid())
-            x += signal.values[:, WAVENET_REACH:-WAVENET_REACH, -x.shape[2] :]
-            signal = signal.holding(x)
-        z_late[..., half:] -= self.post(signal.values)
-        return signal.holding(z_late)
+    def forward(self, z: Tensor, layout: Layout, speakers: Tensor | None) -> Tensor:
+        biases = None
+        if self.cond:
+            biases = self.cond(speakers).unflatten(1, self.bias_shape).movedim(0, 2).contiguous()
+        for index, coupling in enumerate(self.couplings):
+            z = coupling(z, layout, None if biases is None else biases[index])
+        return z
 
 
-class ResidualUnit(nn.Module):
-    """x + conv(x) or x + conv(conv(x)), made `delay` positions later than it need be."""
+class ResidualBlock(nn.Module):
+    """For each dilation, x + conv(x) or x + conv(conv(x)), with a leaky ReLU before each `conv`.
 
-    def __init__(self, width: int, taps: int, dilation: int, paired: bool, delay: int) -> None:
+    Its output is `delay` positions later than it need be.
+    """
+
+    def __init__(
+        self, width: int, taps: int, dilations: Sequence[int], paired: bool, lag: int, delay: int
+    ) -> None:
         super().__init__()
-        self.delay = delay
-        self.conv = Conv(width, width, taps, dilation)
-        self.window = Window(width, self.conv.reach, self.conv.reach + delay)
-        self.second = Conv(width, width, taps) if paired else None
-        self.second_window = Window(width, taps // 2, taps // 2) if paired else None
-
-    def forward(self, signal: Signal, carry: Carry) -> Signal:
-        signal = self.window(signal, carry)
-        x = signal.values[:, : signal.values.shape[1] - self.delay]
-        if not (self.second and self.second_window):
-            return signal.holding(self.conv(x, SLOPE, self.window.middle(signal.values)))
-        signal = self.second_window(signal.holding(self.conv(x, SLOPE)), carry)
-        # The first window still holds the inputs that the second one has made late.
-        end = x.shape[1] - self.conv.reach - self.second.reach
-        length = signal.values.shape[1] - 2 * self.second.reach
-        return signal.holding(self.second(signal.values, SLOPE, x[:, end - length : end]))
-
-
-class Stage(nn.Module):
-    """Upsamples, then averages parallel chains of residual units, all delayed to the slowest."""
-
-    def __init__(self, config: VitsConfig, index: int) -> None:
-        super().__init__()
-        width = config.width >> (index + 1)
-        self.up = Upsample(2 * width, width, config.rates[index], config.upsample_kernels[index])
-        shapes = list(zip(config.block_kernels, config.block_dilations, strict=True))
-        lags = [taps // 2 * sum(d + config.paired for d in dilations) for taps, dilations in shapes]
-        self.lag = self.up.lag + max(lags)
-        self.chains = nn.ModuleList(
-            nn.ModuleList(
-                ResidualUnit(width, taps, dilation, config.paired, 0 if place else max(lags) - lag)
-                for place, dilation in enumerate(dilations)
+        inner, outer = [], []
+        for dilation in dilations:
+            before, lag = lag, lag + delay + dilation * (taps // 2)
+            if paired:
+                inner.append(PackedConv(width, width, taps, dilation, lag=lag, delay=delay))
+                lag, dilation, delay = lag + taps // 2, 1, 0
+            outer.append(
+                PackedConv(
+                    width, width, taps, dilation, lag=lag, delay=delay, residual_delay=lag - before
+                )
             )
-            for (taps, dilations), lag in zip(shapes, lags, strict=True)
-        )
+            delay = 0
+        self.inner, self.outer = nn.ModuleList(inner), nn.ModuleList(outer)
 
-    def forward(self, signal: Signal, carry: Carry) -> Signal:
-        start = self.up(signal.holding(F.leaky_relu(signal.values, SLOPE, inplace=True)), carry)
-        total = None
-        for chain in self.chains:
-            signal = start
-            for unit in chain.children():
-                signal = unit(signal, carry)
-            total = signal.values if total is None else total.add_(signal.values)
-        assert total is not None
-        return signal.holding(total.div_(len(self.chains)))
+    def forward(self, activated: Tensor, x: Tensor, layout: Layout) -> Tensor:
+        """Each convolution applies the next one's activation, so `x` comes with its own."""
+        for index, conv in enumerate(self.outer):
+            assert isinstance(conv, PackedConv)
+            if self.inner:
+                activated = self.inner[index](activated, layout, LEAKY)
+            if index + 1 < len(self.outer):
+                activated, x = conv.both(activated, layout, LEAKY, x)
+        return self.outer[-1](activated, layout, residual=x)
+
+
+class UpsampleBlock(nn.Module):
+    """Upsamples, then sums parallel residual blocks, which are all delayed to the slowest.
+
+    The next convolution's weights turn that sum into HiFi-GAN's mean.
+    """
+
+    def __init__(self, config: VitsConfig, index: int, lag: int) -> None:
+        super().__init__()
+        inputs, width = aligned(config.width >> index), aligned(config.width >> (index + 1))
+        rate, kernel, paired = config.rates[index], config.upsample_kernels[index], config.paired
+        lag = lag * rate + (kernel - rate) // 2
+        self.up = PackedConv(inputs, width, -(-kernel // rate), up=rate, lag=lag)
+        shapes = list(zip(config.block_kernels, config.block_dilations, strict=True))
+        reaches = [taps // 2 * sum(d + paired for d in dilations) for taps, dilations in shapes]
+        self.blocks = nn.ModuleList(
+            ResidualBlock(width, taps, dilations, paired, lag, max(reaches) - reach)
+            for (taps, dilations), reach in zip(shapes, reaches, strict=True)
+        )
+        self.lag = lag + max(reaches)
+        self.slope = (LAST_LEAKY if index + 1 == len(config.rates) else LEAKY).slope
+
+    def forward(self, activated: Tensor, layout: Layout) -> Tensor:
+        activated, x = self.up.both(activated, layout, LEAKY)
+        first, *others = self.blocks
+        total = first(activated, x, layout)
+        for block in others:
+            total += block(activated, x, layout)
+        return F.leaky_relu(total, self.slope, inplace=True)
 
 
 class Vits(nn.Module):
-    """From a sample of the prior, [batch, frames, channels], to audio, [batch, samples]."""
+    """From a sample of the prior, [frames, channels], to float32 audio, [frames, hop]."""
 
     def __init__(self, config: VitsConfig) -> None:
         super().__init__()
         self.config = config
-        last_width = config.width >> len(config.rates)
-        couplings = [Coupling(config) for _ in range(COUPLINGS)]
-        stages = [Stage(config, index) for index in range(len(config.rates))]
-        self.flow = nn.ModuleList(couplings)
-        self.pre_window = Window(config.channels, 3, 3)
-        self.pre = Conv(config.channels, config.width, 7)
-        self.cond = nn.Linear(config.speaker, config.width) if config.speaker else None
-        self.stages = nn.ModuleList(stages)
-        self.post_window = Window(last_width, 3, 3)
-        self.post = Conv(last_width, 1, 7, bias=False)
+        width, taps = aligned(config.width), config.edge_taps
+        self.flow = Flow(config)
+        lag = self.flow.lag + taps // 2
+        self.pre = PackedConv(config.channels, width, taps, lag=lag)
+        self.cond = nn.Linear(config.speaker, width) if config.speaker else None
+        self.upsamples = nn.ModuleList()
+        for index in range(len(config.rates)):
+            self.upsamples.append(block := UpsampleBlock(config, index, lag))
+            lag = block.lag
+        self.lag = lag + taps // 2  # in samples
+        last_width = aligned(config.width >> len(config.rates))
+        self.post = PackedConv(last_width, aligned(1), taps, lag=self.lag)
 
         self.hop = math.prod(config.rates)  # samples in a frame
-        lag = sum(coupling.lag for coupling in couplings) + self.pre.reach
-        for stage in stages:
-            lag = lag * stage.up.rate + stage.lag
-        self.lag = lag + self.post.reach  # in samples
         self.lookahead = self.lag // self.hop + 1  # frames to feed before any audio comes out
         self.tail_size = lay_out_tails(self)
 
     @classmethod
     def load(cls, config: VitsConfig, weights: Mapping[str, Tensor]) -> Vits:
         """Build from a checkpoint's `flow.*` and `dec.*` tensors, under VITS's names."""
-        tensors = rename(fold_weight_norm(under(weights, "flow.", "dec.")), _names(config))
-        tensors |= in_conv_layout({n: t for n, t in tensors.items() if ".up." not in n})
-        for index, rate in enumerate(config.rates):
-            pair = [f"stages.{index}.up.conv.{kind}" for kind in ("weight", "bias")]
-            if all(name in tensors for name in pair):
-                converted = Upsample.convert(tensors[pair[0]], tensors[pair[1]], rate)
-                tensors.update(zip(pair, converted, strict=True))
-        return load_weights(lambda: cls(config), tensors)
+        return load_weights(lambda: cls(config), convert(config, weights))
 
-    def forward(self, signal: Signal, carry: Carry, speaker: Tensor | None = None) -> Tensor:
-        for coupling in self.flow:
-            signal = coupling(signal, carry, speaker)
-        signal = self.pre_window(signal, carry)
-        signal = signal.holding(self.pre(signal.values))
-        if self.cond:
-            signal.values.add_(self.cond(speaker)[:, None])
-        for stage in self.stages:
-            signal = stage(signal, carry)
-        x = F.leaky_relu(self.post_window(signal, carry).values, 0.01, inplace=True)
-        return torch.tanh(self.post(x)[..., 0].float())
-
-
-def _names(config: VitsConfig) -> dict[str, str]:
-    """Parts of VITS's tensor names, and ours. Its flow is stored in the forward order."""
-    names = {f"flow.flows.{2 * i}.": f"flow.{COUPLINGS - 1 - i}." for i in range(COUPLINGS)}
-    names |= {"enc.in_layers": "gates", "enc.res_skip_layers": "mixes", "enc.cond_layer": "cond"}
-    names |= {"dec.conv_pre": "pre", "dec.conv_post": "post", "dec.cond": "cond"}
-    chains = len(config.block_kernels)
-    for stage, chain in product(range(len(config.rates)), range(chains)):
-        names[f"dec.ups.{stage}."] = f"stages.{stage}.up.conv."
-        block, ours = f"dec.resblocks.{stage * chains + chain}", f"stages.{stage}.chains.{chain}"
-        for unit in range(len(config.block_dilations[chain])):
-            for theirs, conv in (("convs", "conv"), ("convs1", "conv"), ("convs2", "second")):
-                names[f"{block}.{theirs}.{unit}."] = f"{ours}.{unit}.{conv}."
-    return names
+    def forward(self, latent: Tensor, layout: Layout, speakers: Tensor | None = None) -> Tensor:
+        """`speakers` has a row for each chunk. Frames outside a signal may hold anything."""
+        z = self.flow(latent, layout, speakers)
+        x = self.pre(z, layout, LEAKY, bias=self.cond(speakers) if self.cond else None)
+        for block in self.upsamples:
+            x = block(x, layout)
+        return self.post(x, layout)[:, 0].float().tanh().view(-1, self.hop)
