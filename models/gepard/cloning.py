@@ -16,6 +16,7 @@ from stretto.models.audio.signal import resample_soxr
 from stretto.models.checkpoints.weights import load_weights, rename, under
 from stretto.models.gepard.codec import DILATIONS, KERNELS, SLOPE, CodecConfig, dequantize, quantize
 from stretto.models.layers.positions import sinusoids
+from stretto.models.program import Array
 from stretto.models.sharing import Recent
 from stretto.models.voice import Clip
 
@@ -164,17 +165,17 @@ class Cloner(nn.Module):
     def __init__(self, encoder: CodecEncoder, compressor: Compressor) -> None:
         super().__init__()
         self.encoder, self.compressor = encoder, compressor
-        self._prefixes = Recent[Tensor](CACHED_VOICES)
+        self._prefixes = Recent[Array](CACHED_VOICES)
 
-    def prefix(self, clip: Clip) -> Tensor:
-        """[queries, width], on the host."""
+    def prefix(self, clip: Clip) -> Array:
+        """[queries, width]. A clip gets the same array for as long as it is remembered."""
         return self._prefixes.get(clip.digest, lambda: self._encode(clip))
 
-    def _encode(self, clip: Clip) -> Tensor:
+    def _encode(self, clip: Clip) -> Array:
         check_clip(clip)
         config, device = self.encoder.config, self.compressor.queries.device
         samples = torch.from_numpy(clip.samples.astype(np.float32))
         samples = resample_soxr(samples, clip.sample_rate, config.sample_rate)
         levels = torch.tensor(config.levels, device=device)
         codes = quantize(self.encoder(samples.to(device)), levels)
-        return self.compressor(dequantize(codes, levels)).cpu()
+        return self.compressor(dequantize(codes, levels)).cpu().numpy()

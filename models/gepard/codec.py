@@ -1,22 +1,30 @@
-"""NanoCodec's sizes, its quantizer, and its causal decoder, which takes a signal in pieces."""
+"""NanoCodec's sizes, its quantizer, and its causal decoder, which takes packed chunks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from stretto.kernels.native import PANEL
-from stretto.models.checkpoints.weights import load_weights, rename, under
-from stretto.models.layers.snake import snake
-from stretto.models.layers.streaming import Carry, Conv, Signal, Window, lay_out_tails
+from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
+from stretto.models.layers.packed_conv import Activation, PackedConv, from_transposed, lay_out_tails
+from stretto.models.layers.packing import Layout
 
 KERNELS, DILATIONS = (3, 7, 11), (1, 3, 5)
 SLOPE = 0.01
+PUBLISHED_NAMES = {
+    "audio_decoder.": "",
+    "res_blocks.": "",
+    "activation.snake_act.": "",
+    "_activation.": "_snake.",
+    ".conv.": ".",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,11 @@ class CodecConfig:
     def hop(self) -> int:
         """The samples in a frame."""
         return math.prod(self.up_rates)
+
+    @property
+    def decoder_widths(self) -> list[int]:
+        """Before the first upsampling, and after each."""
+        return [self.decoder_width >> stage for stage in range(len(self.up_rates) + 1)]
 
 
 def quantize(latents: Tensor, levels: Tensor) -> Tensor:
@@ -50,119 +63,123 @@ class HalfSnake(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.alpha = nn.Parameter(torch.empty(1, 1, channels // 2))
+        self.alpha = nn.Parameter(torch.empty(channels // 2))
 
-    def forward(self, x: Tensor) -> Tensor:
-        half, y = self.alpha.shape[2], F.leaky_relu(x, SLOPE)
-        y[..., :half] = snake(x[..., :half], self.alpha)
-        return y
-
-
-class CausalConv(nn.Module):
-    def __init__(self, inputs: int, outputs: int, taps: int, dilation: int = 1) -> None:
-        super().__init__()
-        self.window = Window(inputs, dilation * (taps - 1), 0)
-        self.conv = Conv(inputs, outputs, taps, dilation)
-
-    def forward(self, x: Tensor, carry: Carry, residual: Tensor | None = None) -> Tensor:
-        return self.conv(self.window(Signal(x), carry).values, residual=residual)
-
-
-class PairedUpsample(nn.Module):
-    """A transposed convolution two frames wide, in which each output has its own two inputs."""
-
-    def __init__(self, outputs: int, rate: int) -> None:
-        super().__init__()
-        self.window = Window(2 * outputs, 1, 0)
-        self.conv = nn.ParameterDict(
-            {"weight": torch.empty(2 * outputs, 2 * rate, 1), "bias": torch.empty(outputs)}
-        )
-
-    def forward(self, x: Tensor, carry: Carry) -> Tensor:
-        weight, y = self.conv["weight"], self.conv["bias"]
-        x = self.window(Signal(F.pad(x, (0, len(weight) - x.shape[2]))), carry).values
-        # [input of the pair, batch, time, 1, output] and [input of the pair, frame, phase, output]
-        pairs = x.unflatten(2, (-1, 2)).movedim(3, 0).contiguous()[:, :, :, None]
-        taps = weight.view(len(y), 2, 2, -1).permute(1, 2, 3, 0).contiguous()
-        for inputs, (now, before) in zip(pairs, taps, strict=True):
-            y = torch.addcmul(y, inputs[:, 1:], now).addcmul_(inputs[:, :-1], before)
-        return y.flatten(1, 2)
+    @property
+    def activation(self) -> Activation:
+        return Activation(SLOPE, self.alpha)
 
 
 class Unit(nn.Module):
     def __init__(self, channels: int, padded: int, taps: int, dilation: int) -> None:
         super().__init__()
-        self.input_activation, self.skip_activation = HalfSnake(channels), HalfSnake(channels)
-        self.input_conv = CausalConv(padded, padded, taps, dilation)
-        self.skip_conv = CausalConv(padded, padded, taps)
+        self.input_snake, self.skip_snake = HalfSnake(channels), HalfSnake(channels)
+        self.input_conv = PackedConv(padded, padded, taps, dilation)
+        self.skip_conv = PackedConv(padded, padded, taps)
 
-    def forward(self, x: Tensor, carry: Carry) -> Tensor:
-        inner = self.input_conv(self.input_activation(x), carry)
-        return self.skip_conv(self.skip_activation(inner), carry, residual=x)
+
+class Chain(nn.ModuleList):
+    """Units of `x + skip_conv(snake(input_conv(snake(x))))`.
+
+    Each Snake but the first is applied by the convolution before it.
+    """
+
+    def __init__(self, channels: int, padded: int, taps: int) -> None:
+        super().__init__(Unit(channels, padded, taps, dilation) for dilation in DILATIONS)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        units = cast(list[Unit], list(self))
+        y, last = units[0].input_snake.activation(x), units[-1]
+        for unit, following in pairwise(units):
+            y = unit.input_conv(y, layout, unit.skip_snake.activation)
+            y, x = unit.skip_conv.both(y, layout, following.input_snake.activation, residual=x)
+        y = last.input_conv(y, layout, last.skip_snake.activation)
+        return last.skip_conv(y, layout, residual=x)
 
 
 class Branches(nn.ModuleList):
-    """The mean of a chain of units for each kernel size."""
+    """The mean of a chain for each kernel size, and then a Snake."""
 
     def __init__(self, channels: int, padded: int) -> None:
-        super().__init__(
-            nn.ModuleList(Unit(channels, padded, taps, dilation) for dilation in DILATIONS)
-            for taps in KERNELS
-        )
+        super().__init__(Chain(channels, padded, taps) for taps in KERNELS)
 
-    def forward(self, x: Tensor, carry: Carry) -> Tensor:
-        total = torch.zeros_like(x)
-        for chain in self:
-            y = x
-            for unit in chain.children():
-                y = unit(y, carry)
-            total += y
-        return total.div_(len(self))
+    def forward(self, x: Tensor, layout: Layout, snake: HalfSnake) -> Tensor:
+        first, *others = self
+        mean = first(x, layout)
+        for count, chain in enumerate(others, 2):
+            mean.lerp_(chain(x, layout), 1 / count)
+        return snake.activation(mean)
 
 
 class CodecDecoder(nn.Module):
-    """From [batch, frames, codes] to [batch, samples]. A signal starts with tails of zeros.
+    """From [frames, codes] to float32 [frames, hop].
 
-    Silent channels round each width up to a `multiple`, as the CPU's kernel and tensor cores want.
+    Silent channels round each width up to a `multiple`, as the convolution's kernels want.
     """
 
     levels: Tensor
 
     def __init__(self, config: CodecConfig, multiple: int = 1) -> None:
         super().__init__()
-        self.config = config
-        widths = [config.decoder_width >> stage for stage in range(len(config.up_rates) + 1)]
+        self.config, widths = config, config.decoder_widths
         padded = [width + -width % multiple for width in widths]
         self.register_buffer("levels", torch.tensor(config.levels, device="cpu"), persistent=False)
-        self.pre_conv = CausalConv(len(config.levels), padded[0], 7)
+        self.pre_conv = PackedConv(len(config.levels), padded[0], 7)
         self.activations = nn.ModuleList(map(HalfSnake, widths[:-1]))
-        self.up_sample_conv_layers = nn.ModuleList(map(PairedUpsample, padded[1:], config.up_rates))
+        self.up_sample_conv_layers = nn.ModuleList(
+            PackedConv(inputs, outputs, 2, up=rate)
+            for (inputs, outputs), rate in zip(pairwise(padded), config.up_rates, strict=True)
+        )
         self.res_layers = nn.ModuleList(map(Branches, widths[1:], padded[1:]))
-        self.post_activation = HalfSnake(widths[-1])
-        self.post_conv = CausalConv(padded[-1], 1, 3)
+        self.post_snake = HalfSnake(widths[-1])
+        self.post_conv = PackedConv(padded[-1], multiple, 3)
         self.tail_size = lay_out_tails(self)
 
     @classmethod
     def load(cls, config: CodecConfig, weights: Mapping[str, Tensor]) -> CodecDecoder:
         """From the published tensors, with their weight norm folded."""
-        parts = {"audio_decoder.": "", "res_blocks.": "", "activation.snake_act.": ""}
-        tensors = rename(under(weights, "audio_decoder."), parts)
-        tensors = {name: t.mT if t.ndim == 3 else t for name, t in tensors.items()}
-        exact = load_weights(lambda: cls(config), tensors).state_dict()
+        published = rename(under(weights, "audio_decoder."), PUBLISHED_NAMES)
+        tensors = {
+            name: t.flatten() if name.endswith("alpha") else t.mT if t.ndim == 3 else t
+            for name, t in published.items()
+        }
+        stages = zip(config.decoder_widths[1:], config.up_rates, strict=True)
+        for stage, (width, rate) in enumerate(stages):
+            weight, bias = (f"up_sample_conv_layers.{stage}.{kind}" for kind in ("weight", "bias"))
+            dense = _ungrouped(tensor_in(published, weight, 2 * width, 1, 2 * rate))
+            converted = from_transposed(dense, tensor_in(published, bias, width), rate)
+            tensors[weight], tensors[bias] = converted
+        exact = load_weights(lambda: cls(config), tensors)
         with torch.device("meta"):
-            wanted = cls(config, PANEL).state_dict()
-        tensors = {name: _padded(exact[name], like.shape) for name, like in wanted.items()}
+            wanted = cls(config, PANEL)
+        for name, like in wanted.named_parameters():
+            phases = getattr(wanted.get_submodule(name.rpartition(".")[0]), "up", 1)
+            tensors[name] = _padded(exact.get_parameter(name), like.shape, phases)
         return load_weights(lambda: cls(config, PANEL), tensors)
 
-    def forward(self, codes: Tensor, carry: Carry) -> Tensor:
-        x = self.pre_conv(dequantize(codes, self.levels).to(carry.tails.dtype), carry)
-        stages = zip(self.activations, self.up_sample_conv_layers, self.res_layers, strict=True)
-        for activation, upsample, branches in stages:
-            x = branches(upsample(activation(x), carry), carry)
-        return self.post_conv(self.post_activation(x), carry)[..., 0].float().clamp(-1, 1)
+    def forward(self, codes: Tensor, layout: Layout) -> Tensor:
+        first, *snakes = *self.activations, self.post_snake
+        x = dequantize(codes, self.levels).to(self.pre_conv.bias.dtype)
+        x = self.pre_conv(x, layout, first.activation)
+        stages = zip(self.up_sample_conv_layers, self.res_layers, snakes, strict=True)
+        for upsample, branches, snake in stages:
+            x = branches(upsample(x, layout), layout, snake)
+        return self.post_conv(x, layout)[:, 0].float().clamp(-1, 1).view(len(codes), -1)
 
 
-def _padded(tensor: Tensor, shape: torch.Size) -> Tensor:
-    padded = tensor.new_zeros(shape)
-    padded[tuple(map(slice, tensor.shape))] = tensor
+def _ungrouped(weight: Tensor) -> Tensor:
+    """The dense weight of a transposed convolution in which each output has its own two inputs.
+
+    That adds 3% to the decoder's arithmetic, and makes an upsampling one launch.
+    """
+    inputs = torch.arange(len(weight))
+    dense = weight.new_zeros(len(weight), len(weight) // 2, weight.shape[2])
+    dense[inputs, inputs // 2] = weight[:, 0]
+    return dense
+
+
+def _padded(tensor: Tensor, shape: torch.Size, phases: int) -> Tensor:
+    """With zeros after its channels. The first axis has the outputs of each phase in turn."""
+    padded, by_phase = tensor.new_zeros(shape), tensor.unflatten(0, (phases, -1))
+    padded.unflatten(0, (phases, -1))[tuple(map(slice, by_phase.shape))] = by_phase
     return padded

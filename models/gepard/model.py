@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
+from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.gepard.checkpoint import CodecParts, TalkerParts
 from stretto.models.gepard.cloning import Cloner, check_clip
 from stretto.models.gepard.script import MOST_TOKENS, Script
-from stretto.models.gepard.talker import TalkerDecoder, TalkerPrompt
+from stretto.models.gepard.stretch import Stretch
+from stretto.models.gepard.talker import VOICE, TalkerDecoder, TalkerPrompt
 from stretto.models.gepard.vocoder import CodecVocoder
-from stretto.models.layers.streaming import tile_convolutions
+from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.program import Array
 from stretto.models.request import Request, Sampling
 from stretto.models.text.segment import size
 from stretto.models.voice import Voice
@@ -33,8 +36,9 @@ DEFAULTS = Sampling(
     max_new_tokens=1000,
 )
 STOP_THRESHOLD = 0.5
-# Few sizes, so that streams share batches. They grow no faster than a CPU gains on a listener.
-CHUNK_FRAMES = (2, 2, 4, 6, 10, 16, 32)  # at normal speed
+# At normal speed, by the type of device. They grow no faster than it gains on a listener: on CUDA,
+# with a step of 3 ms, each chunk is drawn 40 ms or more before it is due, even at speed 4.
+CHUNK_FRAMES = {"cpu": (2, 2, 4, 6, 10, 16, 32), "cuda": (2, 4, 14, 48)}
 STRETCH_FRAMES = 2  # about what a change of speed holds back
 # The guard's bound, in frames. Speech takes about 1.5 for a letter; a digit or a sign is a word.
 FRAMES_TO_SPARE, MOST_FRAMES_PER_LETTER, MOST_FRAMES_PER_SIGN = 100, 4, 24
@@ -52,8 +56,11 @@ class Gepard(Model):
         revision: str | None = None,
     ) -> None:
         self.script, self.template = script, talker.template
-        # Half of the talker, and read only for prompts: it stays on the host, as it was stored.
-        self.words, self.null_prefix = talker.words, talker.null_prefix
+        # Half of the talker, and read only for prompts: it is never made wider than it was stored.
+        self.words = talker.words.to(
+            device, min(talker.words.dtype, dtype, key=lambda t: t.itemsize)
+        )
+        self.null_prefix: Array = talker.null_prefix.numpy().copy()
         self.backbone = talker.backbone.to(device, dtype)
         self.frames = talker.frames.to(device, dtype)
         self.cloner = Cloner(codec.encoder, talker.compressor).to(device)
@@ -70,7 +77,8 @@ class Gepard(Model):
             cache=self.backbone.config.cache_shape(columns),
             sampling=DEFAULTS,
             weight_bytes=weight_bytes(self.backbone, self.frames, self.cloner, self.codec)
-            + (self.words.nbytes if device.type == "cpu" else 0),
+            + self.words.nbytes
+            + TalkerDecoder.voice_bytes(self.null_prefix, dtype),
             slot_bytes=CodecVocoder.slot_bytes(self.codec),
             device=device,
             dtype=dtype,
@@ -91,28 +99,32 @@ class Gepard(Model):
             prompt = self.prompt(ids, prefix, request)
             yield replace(prompt, text_span=span, most_tokens=FRAMES_TO_SPARE + most)
 
-    def prompt(self, ids: Sequence[int], prefix: Tensor, request: Request) -> TalkerPrompt:
+    def prompt(self, ids: Sequence[int], prefix: Array, request: Request) -> TalkerPrompt:
         """For a text's ids, and a voice's rows."""
         scale = 1 if request.cfg_scale is None else request.cfg_scale
         guided = DEFAULTS.max_new_tokens if request.cfg_frames is None else request.cfg_frames
         texts = [ids, []] if scale != 1 and guided else [ids]
-        rows = [torch.cat([prefix, self.words[self.template(text)].float()]) for text in texts]
+        rows = [[VOICE] * len(prefix) + self.template(text) for text in texts]
 
         rate, speed, threshold = self.spec.sample_rate, request.speed, request.stop_threshold
-        first, *later = (frames * math.ceil(speed) for frames in CHUNK_FRAMES)
+        first, *later = (
+            frames * math.ceil(speed) for frames in CHUNK_FRAMES[self.spec.device.type]
+        )
         sizes = (first + STRETCH_FRAMES * (speed != 1), *later)
         return TalkerPrompt(
-            spans=tuple(Span(len(inputs)) for inputs in rows),
+            spans=tuple(Span(len(row)) for row in rows),
             cadence=Cadence(self.codec.config.hop / rate, sizes, speed),
             pause_samples=round(rate * (request.pause or 0)),
-            inputs=torch.cat(rows).to(self.spec.dtype),
+            filter=None if speed == 1 else partial(Stretch, rate, speed),
+            ids=np.concatenate(rows),
+            prefix=prefix,
             cfg_scale=scale,
             cfg_frames=guided,
             stop_threshold=STOP_THRESHOLD if threshold is None else threshold,
         )
 
     def decoder(self, rows: int) -> TalkerDecoder:
-        return TalkerDecoder(self.backbone, self.frames, rows)
+        return TalkerDecoder(self.words, self.backbone, self.frames, len(self.null_prefix), rows)
 
-    def vocoder(self, slots: int, graphs: Graphs) -> CodecVocoder:
-        return CodecVocoder(self.codec, slots, graphs)
+    def vocoder(self, slots: int) -> CodecVocoder:
+        return CodecVocoder(self.codec, slots)

@@ -15,7 +15,7 @@ FLUSH_SECONDS = 0.25  # more than the filter holds back, at any speed
 
 
 class Stretch:
-    """The pieces join without a seam, and have `1 / speed` times the samples in all."""
+    """The contract's `Filter`. Its pieces join without a seam, and last `1 / speed` as long."""
 
     def __init__(self, sample_rate: int, speed: float) -> None:
         from av.filter import Graph
@@ -31,7 +31,7 @@ class Stretch:
         passes = (graph.add("atempo", str(tempo)) for tempo in tempos)
         graph.link_nodes(source, *passes, graph.add("abuffersink")).configure()
 
-    def __call__(self, audio: Audio, *, last: bool) -> Audio:
+    def __call__(self, audio: Audio, last: bool) -> Audio:
         from av import AudioFrame
 
         self.taken += len(audio)

@@ -6,23 +6,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stretto.kernels.sampling import sample
 from stretto.models.checkpoints.weights import load_weights, tensor_in, under
-from stretto.models.contract import Attend, Draw, Prompt
+from stretto.models.contract import Attend, Draw, Prompt, Spans
 from stretto.models.layers.qwen import Qwen
+from stretto.models.layers.voices import VoiceTable
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, buckets, zeros
 
 PENALTY_FRAMES = 32  # how long a code counts as seen
 NEVER = -(2**30)
+VOICE = -1  # among a prompt's ids, a position that takes the next row of the voice's prefix
+# By a prompt's number of spans: how far from each are the spans with and without the text.
+PAIRS = {1: [(0, 0)], 2: [(0, 1), (-1, 0)]}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TalkerPrompt(Prompt):
     """With guidance it has a second span, which has the same voice and no text."""
 
-    inputs: Tensor  # [positions, width]: the spans, end to end
+    ids: Ints  # the spans, end to end
+    prefix: Array  # float32 [rows, width], which `VoiceTable` knows by its identity
     cfg_scale: float
     cfg_frames: int
     stop_threshold: float
@@ -92,28 +99,52 @@ class TalkerDecoder:
     same frame with no exchange between them. An unguided row is paired with itself.
     """
 
-    def __init__(self, backbone: Qwen, frames: Frames, rows: int) -> None:
-        self.backbone, self.frames = backbone, frames
+    buckets: Sequence[int] = buckets(64, 8192)
+
+    def __init__(
+        self, words: Tensor, backbone: Qwen, frames: Frames, prefix_rows: int, rows: int
+    ) -> None:
+        self.words, self.backbone, self.frames = words, backbone, frames
         like = frames.audio_embed_scale
+        self.voices = VoiceTable(prefix_rows, backbone.config.width, like)
+        self.stages = [self.voices.stage]
         self.hidden = like.new_zeros(rows, backbone.config.width)
-        # For each row: the rows with and without the text; the prompt's three settings; and the
-        # frame at which each level of each code was last drawn.
+        # For each row: its voice's index; the rows with and without the text; the prompt's three
+        # settings; and the frame at which each level of each code was last drawn.
+        self.voice_indices = like.new_zeros(rows, dtype=torch.int64)
         self.pairs = torch.arange(rows, device=like.device)[:, None].repeat(1, 2)
         self.settings = like.new_ones(rows, 3, dtype=torch.float32)
         self.drawn_at = like.new_full((rows, *frames.unused.shape), NEVER, dtype=torch.int32)
 
-    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
+    @staticmethod
+    def voice_bytes(prefix: Array, dtype: torch.dtype) -> int:
+        """The size of its table of voices."""
+        return (1 + MOST_ITEMS) * prefix.size * dtype.itemsize
+
+    def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
         own = cast(Sequence[TalkerPrompt], prompts)
-        pairs: list[tuple[int, int]] = []
-        settings = []
-        for prompt in own:
-            spans = len(prompt.spans)
-            pairs += [(len(pairs), len(pairs) + spans - 1)] * spans
-            settings += [(prompt.cfg_scale, prompt.cfg_frames, prompt.stop_threshold)] * spans
-        self.pairs[rows] = rows[torch.tensor(pairs, device=rows.device)]
-        self.settings[rows] = torch.tensor(settings, dtype=torch.float32, device=rows.device)
+        by_span = [prompt for prompt in own for _ in prompt.spans]
+        return (
+            np.concatenate([prompt.ids for prompt in own]),
+            self.voices.indices([prompt.prefix for prompt in by_span], program),
+            np.array([pair for prompt in own for pair in PAIRS[len(prompt.spans)]]),
+            np.array([(p.cfg_scale, p.cfg_frames, p.stop_threshold) for p in by_span], np.float32),
+        )
+
+    def blank(self, positions: int, spans: int) -> Sequence[Array]:
+        return zeros(positions), zeros(spans), zeros(spans, 2), zeros(spans, 3, dtype=np.float32)
+
+    def embed(self, spans: Spans, *inputs: Tensor) -> Tensor:
+        (ids, voices, pairs, settings), rows = inputs, spans.rows
+        self.voice_indices[rows] = voices
+        self.pairs[rows] = rows[torch.arange(len(rows), device=rows.device)[:, None] + pairs]
+        self.settings[rows] = settings
         self.drawn_at.index_fill_(0, rows, NEVER)
-        return torch.cat([prompt.inputs for prompt in own]).to(self.hidden)
+
+        in_prefix = ids == VOICE
+        prefixes = self.voices.data[self.voice_indices[spans.owners], spans.positions * in_prefix]
+        words = self.words.index_select(0, ids.clamp(min=0)).to(prefixes.dtype)
+        return torch.where(in_prefix[:, None], prefixes, words)
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         return self.backbone(x, positions, attend)

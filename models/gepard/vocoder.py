@@ -2,75 +2,52 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-
 import numpy as np
-import torch
 from torch import Tensor
 
-from stretto.models.contract import Audio, Chunk, Graphs
+from stretto.models.contract import Chunks
 from stretto.models.gepard.codec import CodecDecoder
-from stretto.models.gepard.stretch import Stretch
-from stretto.models.layers.padding import filled
-from stretto.models.layers.streaming import Carry
+from stretto.models.layers.packing import UNENDED, Layout, Packing, Tails, ranges
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, buckets, zeros
+
+LEAST_FRAMES, MOST_FRAMES = 4, 1024  # of a bucket
 
 
 class CodecVocoder:
-    """A slot has two rows of `tails`. A chunk reads one and writes the other, and they swap once
-    every chunk is done. So a graph may run twice, and a failure leaves each slot as it was."""
+    """One stage, whose size is the frames of its chunks.
 
-    def __init__(self, network: CodecDecoder, slots: int, graphs: Graphs) -> None:
-        self.network, self.graphs = network, graphs
-        self.tails = network.post_conv.conv.weight.new_empty(2 * slots + 1, network.tail_size)
-        self.silence = 2 * slots  # the row that a segment starts from
-        self.tails[self.silence] = 0
-        self.current = [2 * slot for slot in range(slots)]
-        self.stretches: dict[int, Stretch] = {}  # by slot
+    The decoder is causal, so a last chunk is like any other and no signal is given an end.
+    """
+
+    def __init__(self, network: CodecDecoder, slots: int) -> None:
+        self.network, self.hop = network, network.config.hop
+        self.tails = Tails(slots, network.tail_size, network.pre_conv.bias)
+        self.stage = Stage(
+            self._decode, buckets(LEAST_FRAMES, MOST_FRAMES), self._blank, outputs=True
+        )
+        self.stages = [self.stage]
 
     @staticmethod
     def slot_bytes(network: CodecDecoder) -> int:
-        return 2 * network.tail_size * network.post_conv.conv.weight.element_size()
+        return Tails.slot_bytes(network.tail_size, network.pre_conv.bias)
 
-    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        groups, rate = defaultdict(list), self.network.config.sample_rate
-        for chunk in chunks:
-            if not chunk.start and (speed := chunk.prompt.cadence.speed) != 1:
-                # This can fail, so it comes before any slot moves on.
-                self.stretches[chunk.slot] = Stretch(rate, speed)
-            frames = chunk.stop - chunk.start
-            # Padding cannot change earlier samples, but it spoils the tails.
-            groups[self.graphs.bucket(frames) if chunk.last else frames].append(chunk)
-        # Every group is under way on the device before the first is read back.
-        batches = [self._start(group, frames) for frames, group in groups.items()]
-        audio = {}
-        for group, batch in zip(groups.values(), batches, strict=True):
-            for chunk, row in zip(group, batch.cpu().numpy(), strict=True):
-                audio[chunk] = row[: (chunk.stop - chunk.start) * self.network.config.hop]
-        for chunk in chunks:
-            self.current[chunk.slot] ^= 1
-        return [self._paced(chunk, audio[chunk]) for chunk in chunks]
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        starts, sizes = chunks.starts, chunks.stops - chunks.starts
+        codes = chunks.tokens[ranges(chunks.offsets + starts, sizes)].astype(np.uint8)
+        rows = self.tails.rows(chunks.slots, starts == 0, program)
+        table = np.stack([sizes, starts, np.full_like(sizes, UNENDED), *rows], axis=1)
+        first_row, ends = program.output_rows, sizes.cumsum()
+        firsts = ends - sizes
+        for run in self.stage.cut(sizes):
+            frames = codes[firsts[run.start] : ends[run.stop - 1]]
+            program.add(self.stage, len(frames), frames, table[run])
+        return self.hop * (first_row + firsts), self.hop * (first_row + ends)
 
-    def _start(self, chunks: Sequence[Chunk], frames: int) -> Tensor:
-        batch, device = filled(chunks, self.graphs), self.tails.device
-        codes = np.zeros((len(batch), frames, chunks[0].tokens.shape[1]), np.int64)
-        rows = np.empty((2, len(batch)), np.int64)
-        for index, chunk in enumerate(batch):
-            codes[index, : chunk.stop - chunk.start] = chunk.tokens[chunk.start : chunk.stop]
-            row = self.current[chunk.slot]
-            rows[:, index] = row if chunk.start else self.silence, row ^ 1
-        arguments = (
-            torch.from_numpy(array).to(device, non_blocking=True) for array in (codes, rows)
-        )
-        return self.graphs.run(self._voice, *arguments)[: len(chunks)]
+    def _blank(self, frames: int) -> tuple[Array, Array]:
+        codes = zeros(frames, len(self.network.config.levels), dtype=np.uint8)
+        return codes, zeros(min(frames, MOST_ITEMS), 5)
 
-    def _voice(self, codes: Tensor, rows: Tensor) -> Tensor:
-        carry = Carry(self.tails.index_select(0, rows[0]), opening=False)
-        samples = self.network(codes, carry)
-        self.tails.index_copy_(0, rows[1], carry.tails)
-        return samples
-
-    def _paced(self, chunk: Chunk, audio: Audio) -> Audio:
-        if chunk.prompt.cadence.speed == 1:
-            return audio
-        return self.stretches[chunk.slot](audio, last=chunk.last)
+    def _decode(self, frames: int, codes: Tensor, table: Tensor) -> Tensor:
+        """A row of `table` is a chunk's frames, and then what `Layout.streamed` takes."""
+        packing = Packing.of(table[:, 0], frames)
+        return self.network(codes, Layout.streamed(packing, table[:, 1:], self.tails.data))
