@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Attend, Cadence, Draw, Prompt, Span, Spec
+from stretto.models.contract import Attend, Cadence, Draw, Prompt, Span, Spans, Spec
 from stretto.models.layers.qwen import Qwen
+from stretto.models.program import Array, Ints, Program, Stage, zeros
 from stretto.models.recognition import Decoding, Transcript
 from stretto.models.request import Request, Sampling
 from stretto.models.vibevoice_asr.chat import Chat, parse
@@ -22,14 +23,13 @@ COLUMNS, MOST_TOKENS = 65_536, 32_768  # an hour's prompt has 27,000 positions
 PART_POSITIONS = {"cpu": 64, "cuda": 512}  # short enough to fit between a stream's chunks
 LEAST_TOKENS, TOKENS_A_SECOND = 256, 30  # several times what fast speech needs: ends a loop
 CADENCE = Cadence(0.1, (16,), piecemeal=True)
+AUDIO = -1  # among a prompt's ids, a position that takes its projected latent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Part(Prompt):
-    ids: Tensor
-    # For the placeholders among the ids. Projected, they would take 19 times the memory.
-    latents: Tensor | None = None
-    first_latent: int = 0  # its place among the ids
+    ids: Ints
+    latents: Array  # float32, a row for each id. Projected, they would take 19 times the memory.
 
 
 class Parts:
@@ -55,6 +55,8 @@ class Writer(Decoding):
     ) -> None:
         self.qwen, self.table, self.head, self.chat = qwen, table, head, chat
         self.projector = projector
+        firsts = projector.acoustic_linear_1, projector.semantic_linear_1
+        self.latent_widths = [cast(nn.Linear, layer).in_features for layer in firsts]
         self.part_positions = PART_POSITIONS[table.weight.device.type]
         self.spec = Spec(
             sample_rate=24_000,
@@ -66,9 +68,10 @@ class Writer(Decoding):
             dtype=table.weight.dtype,
         )
 
-    def prompt(self, latents: Tensor, seconds: float, hotwords: str) -> Prompt:
+    def prompt(self, latents: Array, seconds: float, hotwords: str) -> Prompt:
         before, after = self.chat.around_audio(seconds, hotwords)
-        ids, parts = torch.tensor([*before, *[0] * len(latents), *after]), []
+        ids, parts = np.array([*before, *[AUDIO] * len(latents), *after]), []
+        latents = np.pad(latents, ((len(before), len(after)), (0, 0)))
         for start in range(0, len(ids), self.part_positions):
             stop = min(start + self.part_positions, len(ids))
             part = Part(
@@ -76,16 +79,16 @@ class Writer(Decoding):
                 cadence=CADENCE,
                 draws=stop == len(ids),
                 ids=ids[start:stop],
-                latents=latents[max(start - len(before), 0) : max(stop - len(before), 0)],
-                first_latent=max(len(before) - start, 0),
+                latents=latents[start:stop],
             )
             parts.append(part)
         most = min(LEAST_TOKENS + int(TOKENS_A_SECOND * seconds), MOST_TOKENS)
         return replace(parts[0], sequel=Parts(parts[1:]), most_tokens=most)
 
     def prompts(self, request: Request) -> Iterator[Prompt]:
-        ids = torch.tensor(self.chat.encode(request.text))
-        yield Part(spans=(Span(len(ids)),), cadence=CADENCE, ids=ids)
+        ids = np.array(self.chat.encode(request.text))
+        latents = zeros(len(ids), sum(self.latent_widths), dtype=np.float32)
+        yield Part(spans=(Span(len(ids)),), cadence=CADENCE, ids=ids, latents=latents)
 
     def decoder(self, rows: int) -> WriterDecoder:
         return WriterDecoder(self, rows)
@@ -93,17 +96,13 @@ class Writer(Decoding):
     def transcript(self, tokens: Sequence[int], seconds: float) -> Transcript:
         return parse(self.chat.decode(tokens), seconds, cut=tokens[-1] not in self.chat.ends)
 
-    def inputs(self, part: Part) -> Tensor:
-        x, latents = self.table(part.ids.to(self.spec.device)), part.latents
-        if latents is not None and len(latents):
-            width = cast(nn.Linear, self.projector.acoustic_linear_1).in_features
-            audio = self.projector(latents[:, :width], latents[:, width:])
-            x[part.first_latent : part.first_latent + len(audio)] = audio
-        return x
-
 
 class WriterDecoder:
     """A row stops one step after its end token, which so shows that nothing was cut off."""
+
+    # One whole part keeps a GPU busy, so a larger call would gain nothing.
+    buckets: Sequence[int] = (64, 128, 256, max(PART_POSITIONS.values()))
+    stages: Sequence[Stage] = ()
 
     def __init__(self, writer: Writer, rows: int) -> None:
         self.writer, table = writer, writer.table.weight
@@ -111,9 +110,18 @@ class WriterDecoder:
         self.ended = table.new_zeros(rows, dtype=torch.bool)
         self.ends = torch.tensor(writer.chat.ends, device=table.device)
 
-    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
-        self.ended[rows] = False
-        return torch.cat([self.writer.inputs(cast(Part, prompt)) for prompt in prompts])
+    def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
+        parts = cast(Sequence[Part], prompts)
+        return np.concatenate([p.ids for p in parts]), np.concatenate([p.latents for p in parts])
+
+    def blank(self, positions: int, spans: int) -> Sequence[Array]:
+        return zeros(positions), zeros(positions, sum(self.writer.latent_widths), dtype=np.float32)
+
+    def embed(self, spans: Spans, *inputs: Tensor) -> Tensor:
+        writer, (ids, latents) = self.writer, inputs
+        self.ended.index_fill_(0, spans.rows, False)
+        audio = writer.projector(*latents.to(self.hidden.dtype).split(writer.latent_widths, dim=1))
+        return torch.where((ids == AUDIO)[:, None], audio, writer.table(ids.clamp(min=0)))
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         return self.writer.qwen(x, positions, attend)

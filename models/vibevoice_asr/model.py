@@ -36,8 +36,8 @@ class VibeVoiceAsr(Recogniser):
         self.reserved_bytes = weight_bytes(*encoders) + self.working_bytes + moved
 
     def listen(self, clip: Clip, hints: Hints, checkpoint: Checkpoint) -> Prompt:
-        latents = torch.cat(list(self.encode(clip.samples, checkpoint)))
-        if not latents.isfinite().all():
+        latents = torch.cat(list(self.encode(clip.samples, checkpoint))).float().cpu().numpy()
+        if not np.isfinite(latents).all():
             raise FloatingPointError("The encoded audio is not finite. Try --dtype float32.")
         return self.decoding.prompt(latents, clip.seconds, hints.prompt)
 
