@@ -1,4 +1,7 @@
-"""HiFT's decoder: from mel and the source's spectra to the spectra of the speech."""
+"""HiFT's decoder: from mel and the source's spectra to the spectra of the speech.
+
+CosyVoice 3's convolutions are causal, and keep their tails. CosyVoice 2's are centred within a run.
+"""
 
 from __future__ import annotations
 
@@ -9,124 +12,165 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.hift.source import BINS, DECODER_AHEAD, MEL_BANDS
-from stretto.models.cosyvoice.hift.windows import Past, WindowedConv, Zeros, scaled
-from stretto.models.layers.snake import snake
-from stretto.models.layers.streaming import Carry, Conv, Signal, Upsample
+from stretto.models.cosyvoice.hift.fourier import BINS, KERNEL_WIDTH, SPECTRUM_WIDTH
+from stretto.models.cosyvoice.hift.runs import Frames, neighbourhoods
+from stretto.models.cosyvoice.hift.source import MEL_BANDS
+from stretto.models.layers.packed_conv import Activation, PackedConv
+from stretto.models.layers.packing import Layout
 
 BlockShape = tuple[int, list[int]]  # taps, and the dilation of each unit
+
+POST_TAPS, POST_SLOPE = 7, 0.01
 
 
 @dataclass(frozen=True)
 class DecoderConfig:
     causal: bool
-    width: int  # before the first stage
+    width: int  # before the first level
     slope: float
     rates: list[int]
     upsample_kernels: list[int]
-    blocks: list[BlockShape]  # of every stage
-    source_blocks: list[BlockShape]  # one for each stage
+    blocks: list[BlockShape]  # of every level
+    source_blocks: list[BlockShape]  # one for each level
+
+
+def _conv(
+    causal: bool, inputs: int, outputs: int, taps: int, dilation: int, lag: int
+) -> PackedConv:
+    ahead = None if causal else dilation * (taps - 1) // 2
+    return PackedConv(inputs, outputs, taps, dilation, lag=lag, ahead=ahead)
 
 
 class Block(nn.Module):
     """Residual units, each of two Snakes and two convolutions."""
 
-    def __init__(self, causal: bool, width: int, taps: int, dilations: list[int]) -> None:
+    def __init__(self, causal: bool, width: int, lag: int, taps: int, dilations: list[int]) -> None:
         super().__init__()
         self.units = [
-            (WindowedConv(causal, width, width, taps, d), WindowedConv(causal, width, width, taps))
+            (_conv(causal, width, width, taps, d, lag), _conv(causal, width, width, taps, 1, lag))
             for d in dilations
         ]
         self.convs1, self.convs2 = map(nn.ModuleList, zip(*self.units, strict=True))
         self.activations1 = nn.ParameterList(torch.empty(width) for _ in dilations)
         self.activations2 = nn.ParameterList(torch.empty(width) for _ in dilations)
+        self.reach = sum(conv.left for unit in self.units for conv in unit)
 
-    def forward(self, signal: Signal, carry: Carry) -> Tensor:
-        x = signal.values
+    @property
+    def entry(self) -> Activation:
+        return Activation(snake=self.activations1[0])
+
+    def forward(self, activated: Tensor, x: Tensor, layout: Layout) -> Tensor:
+        """`activated` is `entry(x)`. Each later Snake is part of the convolution before it."""
         for index, (first, second) in enumerate(self.units):
-            inner = first.over(signal.holding(snake(x, self.activations1[index])), carry).values
-            x = second.over(signal.holding(snake(inner, self.activations2[index])), carry, x).values
+            inner = first(activated, layout, Activation(snake=self.activations2[index]))
+            if index + 1 < len(self.units):
+                snake = Activation(snake=self.activations1[index + 1])
+                activated, x = second.both(inner, layout, snake, x)
+            else:
+                x = second(inner, layout, residual=x)
         return x
 
 
-class Up(nn.Module):
-    """Upsampling, as a convolution that makes `rate` positions from each input."""
+class Level(nn.Module):
+    """Upsamples, adds the source, and sums parallel blocks. The next weights make that a mean.
 
-    def __init__(self, causal: bool, inputs: int, outputs: int, rate: int, kernel: int) -> None:
+    The last level has a position for each spectrum. Its first one mirrors the third.
+    """
+
+    def __init__(self, config: DecoderConfig, index: int, input_lag: int) -> None:
         super().__init__()
-        taps = math.ceil((kernel + rate - 1 if causal else kernel) / rate)
-        self.rate, self.trim = rate, 0 if causal else (kernel - rate) // 2
-        right = math.ceil(self.trim / rate)
-        self.window = Past(inputs, taps - 1, 0) if causal else Zeros(taps - 1, right)
-        self.conv = Conv(inputs, rate * outputs, taps)
-
-    @staticmethod
-    def convert(causal: bool, weight: Tensor, bias: Tensor, rate: int) -> tuple[Tensor, Tensor]:
-        """CosyVoice 3 repeats each input and then convolves, which is a transposed convolution
-        with sums of the taps, in a third of the multiplications or fewer."""
-        if causal:
-            weight = F.pad(weight.float().transpose(0, 1).flip(2), (rate - 1, rate - 1))
-            weight = weight.unfold(2, rate, 1).sum(3)
-        return Upsample.convert(weight, bias, rate)
-
-    def forward(self, signal: Signal, carry: Carry, slope: float) -> Signal:
-        x = self.conv(self.window(signal, carry).values, slope)
-        x = x.reshape(len(x), x.shape[1] * self.rate, -1)
-        end = self.trim + signal.values.shape[1] * self.rate
-        return Signal(x[:, self.trim : end], scaled(signal.overrun, self.rate))
-
-
-class Down(nn.Module):
-    """A strided convolution, which brings the source's spectra to the rate of a stage."""
-
-    def __init__(self, causal: bool, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.stride, self.taps = stride, 2 * stride if stride > 1 else 1
-        half = stride // 2
-        self.window = Past(2 * BINS, stride - 1, min(half, 1)) if causal else Zeros(half, half)
-        self.linear = nn.Linear(2 * BINS * self.taps, outputs)
-
-    def forward(self, spectra: Signal, carry: Carry) -> Tensor:
-        patches = self.window(spectra, carry).values.unfold(1, self.taps, self.stride)
-        x: Tensor = self.linear(patches.flatten(2))
-        return x
-
-
-class Stage(nn.Module):
-    """Upsamples, adds the source, and averages parallel blocks."""
-
-    def __init__(self, config: DecoderConfig, index: int) -> None:
-        super().__init__()
-        self.config = config
         causal, width = config.causal, config.width >> (index + 1)
-        self.up = Up(causal, 2 * width, width, config.rates[index], config.upsample_kernels[index])
-        self.down = Down(causal, width, math.prod(config.rates[index + 1 :]))
-        self.source = Block(causal, width, *config.source_blocks[index])
-        self.blocks = nn.ModuleList(Block(causal, width, *shape) for shape in config.blocks)
+        up, kernel = config.rates[index], config.upsample_kernels[index]
+        self.last = index + 1 == len(config.rates)
+        self.rate = math.prod(config.rates[: index + 1])  # positions in a frame
+        if causal:  # The last is delayed, to make room for the mirrored position.
+            taps, delay, trim = math.ceil((kernel + up - 1) / up), int(self.last), 0
+        else:
+            taps, delay, trim = math.ceil(kernel / up), 0, (kernel - up) // 2
+        lag = (input_lag + delay) * up + trim
+        self.up = PackedConv(
+            2 * width, width, taps, up=up, lag=lag, delay=delay, ahead=None if causal else 0
+        )
+        self.lag = lag = lag - self.last
 
-    def forward(self, signal: Signal, spectra: Signal, carry: Carry) -> Signal:
-        signal = self.up(signal, carry, self.config.slope)
-        x, source = signal.values, self.down(spectra, carry)
-        if source.shape[1] > x.shape[1]:  # the extra spectrum at a signal's start
-            x = torch.cat([x[:, 1:2], x], 1)
-        signal = signal.holding(self.source(signal.holding(source), carry).add_(x))
-        total, *others = (block(signal, carry) for block in self.blocks)
-        for other in others:
-            total += other
-        return signal.holding(total.div_(len(self.blocks)))
+        # The strided convolution of the source's spectra has one tap, over patches of them.
+        self.stride = stride = math.prod(config.rates[index + 1 :])
+        self.patch_width = width_for(2 * BINS * down_taps(stride))
+        first = -stride * lag - (stride - 1 if causal else stride // 2)
+        end = first + stride * (self.rate - 1) + math.ceil(self.patch_width / (2 * BINS))
+        self.near = range(first, end)  # the spectra that a frame reads, counted from its first
+        self.down = PackedConv(self.patch_width, width, 1, lag=lag)
+        self.source = Block(causal, width, lag, *config.source_blocks[index])
+        blocks = [Block(causal, width, lag, *shape) for shape in config.blocks]
+        self.blocks = nn.ModuleList(blocks)
+        self.reach = max(block.reach for block in blocks)
+
+    def forward(self, x: Tensor, spectra: Tensor, layout: Layout) -> Tensor:
+        """`x` has been through `up`, and `spectra` begin with the first of `near`."""
+        patches = spectra.flatten(1).unfold(1, self.patch_width, 2 * BINS * self.stride)
+        patches = patches[:, : self.rate].contiguous().flatten(0, 1)
+        x += self.source(*self.down.both(patches, layout, self.source.entry), layout)
+        first, *others = self.blocks
+        total: Tensor = first(first.entry(x), x, layout)
+        for block in others:
+            total += block(block.entry(x), x, layout)
+        return total
 
 
 class Decoder(nn.Module):
+    """Its output has `rate` spectra to a frame, and lags by `lag` of them."""
+
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
-        causal, stages = config.causal, len(config.rates)
-        taps = DECODER_AHEAD + 1 if causal else 7
-        self.pre = WindowedConv(causal, MEL_BANDS, config.width, taps, ahead=DECODER_AHEAD)
-        self.stages = nn.ModuleList(Stage(config, index) for index in range(stages))
-        self.post = WindowedConv(causal, config.width >> stages, 2 * BINS, 7)
+        self.slope, self.lag = config.slope, 0
+        self.before, self.after = (0, 4) if config.causal else (3, 3)  # frames of mel
+        self.pre = PackedConv((self.before + 1 + self.after) * MEL_BANDS, config.width, 1)
+        levels: list[Level] = []
+        reach = float(self.before)
+        for index in range(len(config.rates)):
+            levels.append(level := Level(config, index, self.lag))
+            self.rate, self.lag = level.rate, level.lag
+            reach = max(
+                reach + level.up.left * level.up.up / level.rate, level.source.reach / level.rate
+            )
+            reach += level.reach / level.rate
+        self.levels = nn.ModuleList(levels)
+        self.reach = math.ceil(reach + POST_TAPS / self.rate)  # in frames, at most
+        self.near = range(min(x.near.start for x in levels), max(x.near.stop for x in levels))
+        width = config.width >> len(levels)
+        self.post = _conv(config.causal, width, SPECTRUM_WIDTH, POST_TAPS, 1, self.lag)
 
-    def forward(self, mel: Signal, spectra: Signal, carry: Carry) -> Signal:
-        signal = self.pre.over(mel, carry)
-        for stage in self.stages:
-            signal = stage(signal, spectra, carry)
-        return self.post.over(signal.holding(F.leaky_relu(signal.values, 0.01)), carry)
+    def forward(
+        self, mel: Tensor, context: Frames, spectra: Tensor, frames: Frames, layout: Layout
+    ) -> Tensor:
+        """From the mel of `context`, and the spectra `near` each frame."""
+        dtype, by_spectrum = self.pre.weight.dtype, _by_spectrum(layout, self.rate)
+        patches = neighbourhoods(mel.to(dtype), self.before + 1 + self.after)
+        x = self.pre(patches[frames.among(context) - self.before], layout, Activation(self.slope))
+        spectra = spectra.to(dtype)
+        for level in self.levels:
+            x = level.up(x, layout)
+            if level.last:
+                first, _, third = x.view(-1, self.rate, x.shape[1])[:, self.lag :][:, :3].unbind(1)
+                first.copy_(torch.where(frames.places[:, None] == 0, third, first))
+            near = spectra[:, level.near.start - self.near.start :]
+            x = level(x, near, by_spectrum if level.last else layout)
+            F.leaky_relu_(x, POST_SLOPE if level.last else self.slope)
+        speech: Tensor = self.post(x, by_spectrum)
+        return speech
+
+
+def down_taps(stride: int) -> int:
+    return 2 * stride if stride > 1 else 1
+
+
+def width_for(channels: int) -> int:
+    return channels + -channels % KERNEL_WIDTH
+
+
+def _by_spectrum(layout: Layout, rate: int) -> Layout:
+    """The layout in spectra, since a signal has one more of those than its frames hold."""
+    chunks = layout.chunks.clone()
+    chunks[:, :4].mul_(rate)
+    chunks[:, 3].add_(1)
+    return Layout(layout.owners[:, None].expand(-1, rate).flatten(), chunks, layout.tails)

@@ -1,58 +1,45 @@
-"""HiFT, which turns mel into audio by filtering a harmonic source.
-
-CosyVoice 2's is centred, and takes each piece as a whole signal. CosyVoice 3's is causal.
-"""
+"""HiFT, which turns mel into audio by filtering a harmonic source."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from stretto.kernels.noise import normal
-from stretto.models.checkpoints.weights import fold_weight_norm, load_weights, rename
-from stretto.models.cosyvoice.hift.decoder import Decoder, DecoderConfig, Up
-from stretto.models.cosyvoice.hift.source import (
-    DECODER_AHEAD,
-    FFT,
-    FFT_HOP,
-    MEL_BANDS,
-    OVERLAP_FRAMES,
-    PITCH_AHEAD,
-    Exact,
-    SourceConfig,
-    fourier_bases,
-)
-from stretto.models.cosyvoice.hift.windows import scaled
+from stretto.models.checkpoints.weights import fold_weight_norm, load_weights
+from stretto.models.cosyvoice.hift.checkpoint import configs, converted
+from stretto.models.cosyvoice.hift.decoder import Decoder, DecoderConfig
+from stretto.models.cosyvoice.hift.fourier import FFT, FFT_HOP, InverseStft, Stft
+from stretto.models.cosyvoice.hift.runs import Frames, Runs
+from stretto.models.cosyvoice.hift.source import Harmonics, Pitch, SourceConfig
+from stretto.models.cosyvoice.hift.state import State
 from stretto.models.errors import LoadError
-from stretto.models.layers.streaming import Carry, Signal, lay_out_tails
+from stretto.models.layers.packed_conv import lay_out_tails
 
-
-class Carries(NamedTuple):
-    """The state of the two halves, which differ in dtype."""
-
-    exact: Carry
-    decoder: Carry
-
-
-class Noise(NamedTuple):
-    """Each field is a [batch] tensor."""
-
-    keys: Tensor
-    starts: Tensor  # of the mel, in frames from its segment's start
-    scales: Tensor
+MOST_FRAMES = 2048  # in one call, apart from margins
+LAG = 1  # frames by which the audio trails the mel
 
 
 class Hift(nn.Module):
+    """CosyVoice 2's is centred, and takes each piece as a whole signal. CosyVoice 3's is causal.
+
+    Only `decoder` takes the dtype that `to` is given. Apply `tile_convolutions` to the whole
+    network, after `to`: the inverse transform is a convolution too.
+    """
+
     def __init__(self, source: SourceConfig, decoder: DecoderConfig, limit: float) -> None:
         super().__init__()
         self.causal, self.hop, self.limit = source.causal, source.hop, limit
-        self.exact, self.decoder = Exact(source), Decoder(decoder)
-        self.lag = DECODER_AHEAD * self.hop + FFT_HOP if self.causal else 0  # in samples
-        self.tail_sizes = lay_out_tails(self.exact), lay_out_tails(self.decoder)
+        self.pitch, self.harmonics = Pitch(self.causal, source.width), Harmonics(source)
+        self.decoder = Decoder(decoder)
+        rate, lag, near = self.decoder.rate, self.decoder.lag, self.decoder.near
+        if max(lag, -near.start, near.stop - rate) + FFT // FFT_HOP > rate:
+            raise LoadError("HiFT's upsample kernels reach further than a frame.")
+        self.stft, self.istft = Stft(near), InverseStft(self.causal, rate, lag)
+        self.tail_sizes = lay_out_tails(self.decoder), lay_out_tails(self.istft)
+        # The frames on each side of a part of a signal that make it equal to one pass.
+        self.margin = 0 if self.causal else self.decoder.reach + LAG
 
     @classmethod
     def load(cls, version: int, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Hift:
@@ -60,102 +47,62 @@ class Hift(nn.Module):
         tensors = {name.removeprefix("generator."): tensor for name, tensor in weights.items()}
         tensors = fold_weight_norm(tensors)
         try:
-            source, decoder = _configs(version == 3, config, tensors)
+            source, decoder = configs(version == 3, config, tensors)
             limit = float(config["audio_limit"])
         except KeyError as error:
             raise LoadError(f"The checkpoint's HiFT lacks {error.args[0]}.") from error
-        tensors = _converted(decoder, rename(tensors, _names(decoder)))
-        hift = load_weights(lambda: cls(source, decoder, limit), tensors)
-        hift.exact.double()
+        hift = load_weights(lambda: cls(source, decoder, limit), converted(decoder, tensors))
+        for layer in hift.pitch.children():
+            layer.double()
         return hift
 
-    def new_tails(self, rows: int) -> tuple[Tensor, Tensor]:
-        """Room for the `Carries` of `rows` streams."""
-        (exact, decoder), weight = self.tail_sizes, self.decoder.pre.weight
-        return weight.new_zeros(rows, exact, dtype=torch.float64), weight.new_zeros(rows, decoder)
+    def new_state(self, slots: int) -> State:
+        return State(slots, self.causal, self.hop, self.tail_sizes, self.decoder.pre.weight)
 
     @property
     def slot_bytes(self) -> int:
-        """A stream's tails, and the mel that may wait with them."""
-        exact, decoder = self.tail_sizes
-        waiting = 2 * OVERLAP_FRAMES * MEL_BANDS
-        return 8 * exact + self.decoder.pre.weight.itemsize * decoder + 4 * waiting
+        return State.slot_bytes(self.causal, self.hop, self.tail_sizes, self.decoder.pre.weight)
 
     def working_bytes(self, frames: int) -> int:
-        """The most that `forward` holds: a dozen of the widest signal, and three of the source."""
-        widest = self.decoder.post.weight.shape[2] * self.hop // FFT_HOP
-        source = self.exact.harmonics.config.harmonics * self.hop
-        return frames * (12 * widest * self.decoder.pre.weight.itemsize + 3 * source * 8)
+        """The most that speaking this many frames holds: its largest call, and its audio twice.
 
-    def forward(self, mel: Signal, noise: Noise, carries: Carries) -> Tensor:
-        """From [batch, frames, bands] to [batch, samples], `lag` late. Padding must be zeros."""
-        pitch = self.exact.pitch(mel.holding(mel.values.double()), carries.exact)
-        values = self._noise(noise, pitch.values.shape[1], carries.exact.opening)
-        return self.render(mel, self.exact.harmonics(pitch, values, carries.exact), carries)
+        A call holds a dozen of the widest signal, and three of the source's harmonics in float64.
+        """
+        widest = self.decoder.post.weight.shape[2] * self.decoder.rate
+        source = self.harmonics.config.harmonics * self.hop
+        frame_bytes = 12 * widest * self.decoder.pre.weight.itemsize + 3 * source * 8
+        call = min(frames + LAG, MOST_FRAMES) + 2 * self.margin
+        return call * frame_bytes + 2 * 4 * self.hop * (frames + LAG)
 
-    def render(self, mel: Signal, source: Signal, carries: Carries) -> Tensor:
-        dtype, overrun = self.decoder.pre.weight.dtype, scaled(mel.overrun, self.hop // FFT_HOP)
-        spectra = Signal(self.exact.stft(source, carries.exact).to(dtype), overrun)
-        speech = self.decoder(mel.holding(mel.values.to(dtype)), spectra, carries.decoder)
-        samples: Tensor = self.exact.istft(speech, carries.exact)
-        return samples.clamp_(-self.limit, self.limit).float()
+    def forward(
+        self, total: int, runs: Runs, mels: Tensor, steps: Tensor, scales: Tensor, state: State
+    ) -> Tensor:
+        """The runs' audio, [total, hop], `LAG` frames late. `steps` and `scales` are by run."""
+        frames = Frames.of(runs, total)
+        sounding = Frames.of(runs, total, 1, 1)  # a frame's spectra reach into its neighbours
+        context = Frames.of(runs, total, 1 + self.pitch.before, 1 + self.pitch.after)
+        mel = _stretched(mels, steps, runs, context)
 
-    def _noise(self, noise: Noise, frames: int, opening: bool) -> Tensor:
-        """Gaussian, or for CosyVoice 3 uniform in [0, 1), as each was trained."""
-        starts = noise.starts - PITCH_AHEAD if self.causal and not opening else noise.starts
-        places = starts[:, None] * self.hop + torch.arange(frames * self.hop, device=starts.device)
-        values = normal(noise.keys, places, self.exact.harmonics.config.harmonics)
-        return (torch.special.ndtr(values) if self.causal else values) * noise.scales[:, None, None]
+        hertz = self.pitch(mel, context, sounding)
+        phase = self.harmonics.phase(hertz, runs, sounding, state.phases)
+        source = self.harmonics(
+            hertz, phase, self.harmonics.noise(runs, sounding, scales), sounding
+        )
+        if state.source:
+            source = state.source.join(source, runs, sounding)
 
-
-def _configs(
-    causal: bool, config: Mapping[str, Any], tensors: Mapping[str, Tensor]
-) -> tuple[SourceConfig, DecoderConfig]:
-    if config["istft_params"] != {"n_fft": FFT, "hop_len": FFT_HOP}:
-        raise LoadError(f"HiFT's istft_params must have n_fft {FFT} and hop_len {FFT_HOP}.")
-    blocks, source_blocks = (
-        list(zip(config[f"{kind}_kernel_sizes"], config[f"{kind}_dilation_sizes"], strict=False))
-        for kind in ("resblock", "source_resblock")
-    )
-    rates, kernels = config["upsample_rates"], config["upsample_kernel_sizes"]
-    if not len(rates) == len(kernels) == len(source_blocks):
-        raise LoadError("HiFT needs an upsample kernel and a source block for each upsample rate.")
-    source = SourceConfig(
-        causal=causal,
-        width=len(tensors["f0_predictor.condnet.0.bias"]),
-        hop=math.prod(rates) * FFT_HOP,
-        sample_rate=config["sampling_rate"],
-        harmonics=config["nb_harmonics"] + 1,
-        amplitude=float(config["nsf_alpha"]),
-        voiced_noise=float(config["nsf_sigma"]),
-        lowest_pitch=float(config["nsf_voiced_threshold"]),
-    )
-    width, slope = len(tensors["conv_pre.bias"]), float(config["lrelu_slope"])
-    return source, DecoderConfig(causal, width, slope, rates, kernels, blocks, source_blocks)
+        layout = frames.layout(runs, state.tails.data)
+        speech = self.decoder(mel, context, self.stft(source, sounding, frames), frames, layout)
+        audio: Tensor = self.istft(speech, layout._replace(tails=state.istft_tails))
+        audio.clamp_(-self.limit, self.limit)
+        return state.audio.join(audio, runs, frames, LAG) if state.audio else audio
 
 
-def _names(config: DecoderConfig) -> dict[str, str]:
-    """Parts of the checkpoint's tensor names, and ours."""
-    names = {"f0_predictor.": "exact.pitch.", "m_source.l_linear.": "exact.harmonics.mix."}
-    names |= {"conv_pre.": "decoder.pre.", "conv_post.": "decoder.post.", ".alpha": ""}
-    stages, blocks = len(config.rates), len(config.blocks)
-    for theirs, ours in (("ups", "up.conv"), ("source_downs", "down.linear")):
-        names |= {f"{theirs}.{i}.": f"decoder.stages.{i}.{ours}." for i in range(stages)}
-    names |= {f"source_resblocks.{i}.": f"decoder.stages.{i}.source." for i in range(stages)}
-    for index in range(stages * blocks):
-        names[f"resblocks.{index}."] = f"decoder.stages.{index // blocks}.blocks.{index % blocks}."
-    return names
-
-
-def _converted(config: DecoderConfig, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Convolution weights in our layouts, and the Fourier bases, which no checkpoint holds."""
-    for name, tensor in tensors.items():
-        if tensor.ndim == 3 and ".up." not in name:
-            tensors[name] = tensor.flatten(1) if ".down." in name else tensor.mT.contiguous()
-    for index, rate in enumerate(config.rates):
-        weight, bias = (f"decoder.stages.{index}.up.conv.{kind}" for kind in ("weight", "bias"))
-        if weight in tensors and bias in tensors:
-            converted = Up.convert(config.causal, tensors[weight], tensors[bias], rate)
-            tensors[weight], tensors[bias] = converted
-    tensors["exact.stft.basis.weight"], tensors["exact.istft.basis.weight"] = fourier_bases()
-    return tensors
+def _stretched(mels: Tensor, steps: Tensor, runs: Runs, frames: Frames) -> Tensor:
+    """The frames' mel, by linear resampling of the pool. It is zeros outside a signal."""
+    owners = frames.owners
+    rows, last = runs.mel_rows[owners], (runs.known - 1).clamp_(min=0)[owners]
+    middles = (runs.origins[owners] + frames.places).double() + 0.5
+    places = (middles * steps[owners] - 0.5).clamp_(min=0).minimum(last)
+    below, above = mels[rows, places.long()], mels[rows, places.ceil().long()]
+    return below.lerp_(above, places.frac().float()[:, None]).masked_fill_(frames.outside(), 0)

@@ -1,6 +1,7 @@
-"""HiFT's signal processing: pitch, the harmonic source, and the two Fourier transforms.
+"""HiFT's source: pitch from mel, and from that a mix of harmonics and noise.
 
-All of it is in float64. Phase is a running sum of pitch, so it keeps every error made on the way.
+Phase is a running sum of pitch, which keeps every error made on the way. So pitch is in float64,
+and the sum is in integers. Both have one value for a frame. What has one for a sample is float32.
 """
 
 from __future__ import annotations
@@ -14,16 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.cosyvoice.hift.windows import Past, WindowedConv, Zeros, scaled, silence
-from stretto.models.layers.streaming import Carry, Conv, Signal
+from stretto.kernels.noise import normal
+from stretto.models.cosyvoice.hift.runs import Frames, Runs, neighbourhoods
 
 MEL_BANDS = 80
-FFT, FFT_HOP = 16, 4
-BINS = FFT // 2 + 1
 PITCH_LAYERS = 5
-PITCH_AHEAD, DECODER_AHEAD = 3, 4  # frames that the first layer of each waits for, when causal
-OVERLAP_FRAMES = 8  # that CosyVoice 2 makes again at the start of each piece
-LARGEST_MAGNITUDE = 100
+TURN = 2**48  # a whole turn of phase; 2**15 of them add up within an int64
 
 
 @dataclass(frozen=True)
@@ -38,136 +35,94 @@ class SourceConfig:
     lowest_pitch: float  # of a voiced frame
 
 
-class Pitch(nn.Module):
-    """From mel to Hz, [batch, frames, 1]."""
+class FixedPrecision(nn.Module):
+    """Follows the rest of a network to its device, but not to its dtype."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)  # type: ignore[no-untyped-call]
+        return self
+
+
+class Pitch(FixedPrecision):
+    """From mel to Hz. It keeps no state: a run brings `before` and `after` frames of context.
+
+    Its convolutions are matrix products, since `packed_conv` has no kernel for float64.
+    """
 
     def __init__(self, causal: bool, width: int) -> None:
         super().__init__()
-        first_taps = PITCH_AHEAD + 1 if causal else 3
-        self.convs = [WindowedConv(causal, MEL_BANDS, width, first_taps, ahead=PITCH_AHEAD)]
-        self.convs += [WindowedConv(causal, width, width, 3) for _ in range(PITCH_LAYERS - 1)]
-        self.condnet = nn.ModuleDict({str(2 * i): conv for i, conv in enumerate(self.convs)})
+        first, later = ((0, 3), (2, 0)) if causal else ((1, 1), (1, 1))
+        self.reaches = [first, *[later] * (PITCH_LAYERS - 1)]  # of each layer: back and ahead
+        self.before, self.after = map(sum, zip(*self.reaches, strict=True))
+        self.layers = nn.ModuleList(
+            nn.Linear((back + 1 + ahead) * (width if index else MEL_BANDS), width)
+            for index, (back, ahead) in enumerate(self.reaches)
+        )
         self.classifier = nn.Linear(width, 1)
 
-    def forward(self, signal: Signal, carry: Carry) -> Signal:
-        for conv in self.convs:
-            signal = signal.holding(F.elu(conv.over(signal, carry).values))
-        return signal.holding(self.classifier(signal.values).abs())
+    def forward(self, mel: Tensor, context: Frames, frames: Frames) -> Tensor:
+        """[frames, 1], from the mel of `context`. It is 0 outside a signal."""
+        x, outside = mel.double(), context.outside()
+        for layer, (back, ahead) in zip(self.layers, self.reaches, strict=True):
+            x = layer(neighbourhoods(x, back + 1 + ahead).contiguous())
+            outside = outside[back : back + len(x)]
+            F.elu_(x).masked_fill_(outside, 0)
+        hertz: Tensor = self.classifier(x).abs_().masked_fill_(outside, 0)
+        return hertz[frames.among(context) - self.before]
 
 
-class Harmonics(nn.Module):
-    """From pitch and noise, [batch, samples, harmonics], to the source, [batch, samples, 1]."""
+class Harmonics(FixedPrecision):
+    """From pitch to the source, [frames, samples]. Each run comes with one frame before it."""
 
     def __init__(self, config: SourceConfig) -> None:
         super().__init__()
         self.config = config
         self.mix = nn.Linear(config.harmonics, 1)
-        # One version carries its phase on. The other starts anew, and repeats the old samples.
-        overlap = OVERLAP_FRAMES * config.hop
-        self.past = Past(config.harmonics, 1, 0) if config.causal else Past(1, overlap, 0)
 
-    def forward(self, pitch: Signal, noise: Tensor, carry: Carry) -> Signal:
-        config, (hertz, overrun) = self.config, pitch
+    def forward(self, hertz: Tensor, phase: Tensor, noise: Tensor, frames: Frames) -> Tensor:
+        """CosyVoice 3 holds one phase for all the samples of a frame."""
+        config = self.config
         multiples = torch.arange(1, config.harmonics + 1, device=hertz.device)
-        turns = pitch.holding(hertz * multiples / config.sample_rate % 1 * config.hop)  # in a frame
-        phase = self._held(turns, carry) if config.causal else self._gliding(turns)
-        voiced = (hertz > config.lowest_pitch)[..., None].to(hertz.dtype)
-        sines = phase.mul_(math.tau).sin_().mul_(config.amplitude * voiced)
-        spread = config.voiced_noise * voiced + config.amplitude / 3 * (1 - voiced)
-        waves = torch.addcmul(sines, noise.unflatten(1, (-1, config.hop)), spread)
-        source = Signal(self.mix(waves).flatten(1, 2).tanh_(), scaled(overrun, config.hop))
+        turns = (phase[:, None] * multiples % TURN).float().div_(TURN)[:, None]
         if not config.causal:
-            if not carry.opening:
-                source.values[:, : self.past.left] = self.past.recall(carry)
-            self.past.keep(source, carry)
-        return source
+            turns = self._glide(hertz * multiples, frames).add_(turns)
+        voiced = (hertz > config.lowest_pitch)[..., None].float()
+        unvoiced_noise = config.amplitude / 3
+        spread = voiced * (config.voiced_noise - unvoiced_noise) + unvoiced_noise
+        waves = (noise * spread).addcmul_(
+            turns.mul_(math.tau).sin_(), voiced, value=config.amplitude
+        )
+        source: Tensor = self.mix(waves)
+        return source[..., 0].tanh_()
 
-    def _held(self, turns: Signal, carry: Carry) -> Tensor:
-        """One phase for all the samples of a frame."""
-        phase = torch.cat([self.past.recall(carry), turns.values], 1).cumsum(1) % 1
-        self.past.keep(turns.holding(phase), carry)
-        return phase[:, 1:, None]
+    def phase(self, hertz: Tensor, runs: Runs, frames: Frames, carried: Tensor) -> Tensor:
+        """The fundamental's, in parts of `TURN`. `carried` is a pool, and is brought up to date.
 
-    def _gliding(self, turns: Signal) -> Tensor:
+        One sum goes through all the runs. It is exact, so what the earlier ones put in comes out
+        again exactly, even if they are NaN.
+        """
+        turns = hertz[:, 0] * (self.config.hop / self.config.sample_rate) % 1
+        sums = ((turns * TURN).long() % TURN).cumsum(0)
+        firsts = frames.packing.firsts
+        shifts = carried[runs.reads].masked_fill_(runs.starts <= 0, 0) - sums[firsts]
+        phase = (sums + shifts[frames.owners]) % TURN
+        carried.index_copy_(0, runs.writes, phase[firsts + runs.advances])
+        return phase
+
+    def noise(self, runs: Runs, frames: Frames, scales: Tensor) -> Tensor:
+        """[frames, samples, harmonics]: Gaussian, or for CosyVoice 3 uniform in [0, 1)."""
+        config, owners = self.config, frames.owners
+        firsts = (runs.origins[owners] + frames.places)[:, None] * config.hop
+        samples = firsts + torch.arange(config.hop, device=owners.device)
+        values = normal(runs.keys[owners], samples, config.harmonics)
+        values = torch.special.ndtr(values) if config.causal else values
+        return values.mul_(scales[owners, None, None])
+
+    def _glide(self, hertz: Tensor, frames: Frames) -> Tensor:
         """A straight line between the middles of the frames, level beyond the first and last."""
-        (x, overrun), hop = turns, self.config.hop
-        slopes = F.pad((x if overrun is None else silence(x, overrun))[:, 1:], (0, 0, 1, 1))
-        offsets = (torch.arange(hop, device=x.device, dtype=x.dtype)[:, None] + 0.5) / hop - 0.5
-        slope = torch.where(offsets < 0, slopes[:, :-1, None], slopes[:, 1:, None])
-        return slope.mul_(offsets).add_(x.cumsum(1)[:, :, None])
-
-
-class Stft(nn.Module):
-    """Centred spectra of the source, [real, imaginary]. A whole signal has one more than hops."""
-
-    def __init__(self, causal: bool, hop: int) -> None:
-        super().__init__()
-        half = FFT // 2
-        # A causal source runs ahead of the decoder, so its newest samples wait in the window.
-        self.waiting = (DECODER_AHEAD - PITCH_AHEAD) * hop - half if causal else 0
-        self.after_end = -PITCH_AHEAD * hop if causal else half  # samples, other than padding
-        self.causal = causal
-        self.window = Past(1, half, self.waiting + half - FFT_HOP) if causal else Zeros(half, half)
-        self.basis = nn.Linear(FFT, 2 * BINS, bias=False)
-
-    def forward(self, source: Signal, carry: Carry) -> Tensor:
-        x, half = self.window(source, carry).values[..., 0], FFT // 2
-        places = torch.arange(x.shape[1] - self.waiting, device=x.device).expand(len(x), -1)
-        if carry.opening or not self.causal:  # Both ends of a signal are mirrored.
-            places = half + (places - half).abs()
-        padding = 0 if source.overrun is None else source.overrun[:, None]
-        last = x.shape[1] - 1 - self.after_end - padding
-        places = (last - (last - places).abs()).clamp_(min=0)
-        spectra: Tensor = self.basis(x.gather(1, places).unfold(1, FFT, FFT_HOP))
-        return spectra
-
-
-class InverseStft(nn.Module):
-    """From [log magnitude, phase] to samples, without the host sync of `torch.istft`.
-
-    One convolution overlaps and adds both the frames and, from a channel of ones, their weights.
-    """
-
-    def __init__(self, causal: bool, hop: int) -> None:
-        super().__init__()
-        self.lag = DECODER_AHEAD * hop // FFT_HOP if causal else 0  # in spectra
-        self.window = Past(2 * BINS + 1, 1, 2) if causal else Zeros(1, 2)
-        self.basis = Conv(2 * BINS + 1, 2 * FFT_HOP, FFT // FFT_HOP, bias=False)
-
-    def forward(self, signal: Signal, carry: Carry) -> Tensor:
-        logs, angles = signal.values.double().chunk(2, 2)
-        size, angles = logs.exp().clamp_(max=LARGEST_MAGNITUDE), angles.sin()
-        x = torch.cat([size * angles.cos(), size * angles.sin(), torch.ones_like(size[..., :1])], 2)
-        if signal.overrun is not None:
-            silence(x, signal.overrun - self.lag)
-        sums, weights = self.basis(self.window(signal.holding(x), carry).values).chunk(2, 2)
-        samples: Tensor = sums / weights.clamp(min=1e-9)  # Padding has no weight.
-        return samples.flatten(1)
-
-
-def fourier_bases() -> tuple[Tensor, Tensor]:
-    """The weights of `Stft` and of `InverseStft`."""
-    hann = torch.hann_window(FFT, dtype=torch.float64)
-    spectra = torch.fft.rfft(hann.diag())
-    units = torch.eye(BINS, dtype=torch.complex128)
-    frames = torch.fft.irfft(torch.cat([units, 1j * units])) * hann
-    # Inputs to frames of samples and frames of weights, then as [outputs, taps, inputs].
-    both = torch.block_diag(frames, hann.square()).view(2 * BINS + 1, 2, -1, FFT_HOP)
-    inverse = both.flip(2).permute(1, 3, 2, 0).flatten(0, 1)
-    return torch.cat([spectra.real, spectra.imag], 1).T.contiguous(), inverse.contiguous()
-
-
-class Exact(nn.Module):
-    """The parts above. They follow the decoder to its device, but not to its dtype."""
-
-    def __init__(self, config: SourceConfig) -> None:
-        super().__init__()
-        self.pitch = Pitch(config.causal, config.width)
-        self.harmonics = Harmonics(config)
-        self.stft = Stft(config.causal, config.hop)
-        self.istft = InverseStft(config.causal, config.hop)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        for child in self.children():
-            child.to(fn(self.stft.basis.weight).device, torch.float64)
-        return self
+        hop, places = self.config.hop, frames.places[:, None]
+        turns = (hertz / self.config.sample_rate % 1).float()  # in a sample
+        into = turns.masked_fill(places <= 0, 0)
+        onward = turns.roll(-1, 0).masked_fill_(places + 1 >= frames.lengths[:, None], 0)
+        offsets = torch.arange(hop, device=hertz.device)[:, None] + (1 - hop) / 2
+        return torch.where(offsets < 0, into[:, None], onward[:, None]).mul_(offsets)

@@ -1,4 +1,4 @@
-"""Runs many streams through one `Hift`, batching the pieces that pad to the same shape.
+"""Plans the calls that speak many streams through one `Hift`.
 
 Until its last piece a stream is `OVERLAP_FRAMES` behind its mel, as upstream's is. CosyVoice 3
 carries on from its state. CosyVoice 2 makes those frames again, and fades from the old to the new.
@@ -6,149 +6,134 @@ carries on from its state. CosyVoice 2 makes those frames again, and fades from 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from stretto.models.contract import Audio, Graphs
-from stretto.models.cosyvoice.hift.network import Carries, Hift, Noise
-from stretto.models.cosyvoice.hift.source import OVERLAP_FRAMES
-from stretto.models.layers.padding import SHORTEST_BUCKET, filled, stacked
-from stretto.models.layers.streaming import Carry, Signal
+from stretto.models.cosyvoice.hift.network import LAG, MOST_FRAMES, Hift
+from stretto.models.cosyvoice.hift.runs import Runs
+from stretto.models.cosyvoice.hift.state import OVERLAP_FRAMES
+from stretto.models.program import Array, Ints, Program, Stage, buckets, zeros
 
-BATCH_FRAMES = 4096  # bounds the memory of a batch; a longer piece runs alone
-NO_AUDIO: Audio = np.zeros(0, np.float32)
+FEWEST_FRAMES = 32  # of a bucket
+RUN_FRAMES = 48  # a bucket has room for one run, and for another with each this many frames
 
-
-class HiftPiece(NamedTuple):
-    """The next frames of a slot's stream: any number, or none."""
-
-    slot: int
-    mel: Tensor  # [frames, bands]
-    first: bool
-    last: bool
-    key: int  # for the noise generator
-    noise_scale: float
+SIZE, START, READ, WRITE, ADVANCE = map(
+    Runs._fields.index, ("sizes", "starts", "reads", "writes", "advances")
+)
 
 
-class _Stream(NamedTuple):
-    """A slot between runs of the network."""
+class HiftPieces(NamedTuple):
+    """How far the mel of some streams has come, as arrays with an element for each slot."""
 
-    mel: Tensor  # for the next run
-    start: int = 0  # of `mel`, in the stream
-    held: Audio = NO_AUDIO  # made but not yet given out
-    opening: bool = True  # the network has not run yet
+    slots: Ints
+    firsts: NDArray[np.bool_]  # the piece starts its slot afresh
+    lasts: NDArray[np.bool_]
+    known: Ints  # frames in the pool, once the calls already in the program have run
+    totals: Ints  # frames at the requested speed that later mel cannot change
+    steps: NDArray[np.float64]  # frames of the pool that each of those takes
+    keys: Ints  # for the noise generator
+    noise_scales: NDArray[np.float32]
 
 
 class HiftStreams:
-    """The carried state of every slot."""
+    """Every slot's stream. Slot `s` reads row `s + 1` of `mels`, [1 + slots, frames, bands].
 
-    def __init__(self, hift: Hift, slots: int, graphs: Graphs) -> None:
-        self.hift, self.graphs = hift, graphs
-        self.tails = hift.new_tails(slots)
-        self.device = self.tails[0].device
-        self.streams: dict[int, _Stream] = {}
-        self.overlap = 0 if hift.causal else OVERLAP_FRAMES
-        self.fade = np.hamming(2 * self.overlap * hift.hop).astype(np.float32).reshape(2, -1)
+    A stream's frames must stay in that pool until its last piece has been spoken.
+    """
 
-    def decode(self, pieces: Sequence[HiftPiece]) -> list[Audio]:
-        """Each piece's samples. The pieces are of different slots."""
-        streams = {piece.slot: self._extended(piece) for piece in pieces}
-        audio = dict.fromkeys(streams, NO_AUDIO)
-        updates = []
-        for frames, batch in list(self._batches(pieces, streams)):
-            rows, slots, tails = self._run(batch, streams, frames)
-            updates.append((slots, tails))
-            for piece, row in zip(batch, rows, strict=True):
-                audio[piece.slot], streams[piece.slot] = self._join(piece, streams[piece.slot], row)
-        for slots, tails in updates:  # only now, so that a failure leaves every slot as it was
-            for pool, new in zip(self.tails, tails, strict=True):
-                pool[slots] = new[: len(slots)]
-        self.streams |= streams
-        return [audio[piece.slot] for piece in pieces]
-
-    def _extended(self, piece: HiftPiece) -> _Stream:
-        mel = piece.mel.to(self.device, torch.float32, copy=True)
-        if piece.first:
-            return _Stream(mel)
-        stream = self.streams[piece.slot]
-        return stream._replace(mel=torch.cat([stream.mel, mel]))
-
-    def _batches(
-        self, pieces: Sequence[HiftPiece], streams: dict[int, _Stream]
-    ) -> Iterator[tuple[int, list[HiftPiece]]]:
-        """The pieces that are ready to run, with the frames that each batch is padded to."""
-        groups = defaultdict(list)
-        for piece in pieces:
-            mel, _, _, opening = streams[piece.slot]
-            frames = len(mel)
-            if piece.last and (frames or not opening):
-                frames += -(-self.hift.lag // self.hift.hop)  # to flush the lag
-                frames += -frames % OVERLAP_FRAMES  # so that a CPU's batches form too
-            elif frames < OVERLAP_FRAMES + (0 if opening else self.overlap):
-                continue  # too few to cover the look-ahead, or to keep two fades apart
-            groups[opening, self.graphs.bucket(frames, SHORTEST_BUCKET)].append(piece)
-        for (_, frames), members in groups.items():
-            size = max(1, BATCH_FRAMES // frames)
-            yield from ((frames, members[i : i + size]) for i in range(0, len(members), size))
-
-    def _run(
-        self, pieces: list[HiftPiece], streams: dict[int, _Stream], frames: int
-    ) -> tuple[list[Audio], Tensor, tuple[Tensor, Tensor]]:
-        """The new samples of pieces of one shape, their slots, and the new tails of those."""
-        hift, size, opening = self.hift, len(pieces), streams[pieces[0].slot].opening
-        pieces = filled(pieces, self.graphs)
-        mels = [streams[piece.slot].mel for piece in pieces]
-        facts = [
-            (piece.slot, piece.key, streams[piece.slot].start, frames - len(mel))
-            for piece, mel in zip(pieces, mels, strict=True)
-        ]
-        slots, keys, starts, padding = torch.tensor(facts, device=self.device).T
-        scales = [piece.noise_scale for piece in pieces]
-        samples, tails = self.graphs.run(
-            self._speak,
-            stacked(mels, frames),
-            padding if min(map(len, mels)) < frames else None,
-            keys,
-            starts,
-            torch.tensor(scales, dtype=torch.float32, device=self.device),
-            slots,
-            opening,
+    def __init__(self, hift: Hift, slots: int, mels: Tensor) -> None:
+        self.hift, self.mels, self.state = hift, mels, hift.new_state(slots)
+        self._taken = np.zeros(slots, np.int64)  # each slot's `totals` when it last ran
+        sizes = buckets(FEWEST_FRAMES, MOST_FRAMES)
+        self._packed = self._window = Stage(
+            partial(self._speak, 0), sizes, lambda size: _blank(_most_runs(size)), outputs=True
         )
-        rows = [
-            row[: len(mel) * hift.hop + hift.lag * (piece.last - opening)]
-            for piece, mel, row in zip(pieces, mels, samples[:size].cpu().numpy(), strict=False)
-        ]
-        return rows, slots[:size], tails
+        self.stages: Sequence[Stage] = [self._packed]
+        if hift.margin:  # A window is over half the largest bucket.
+            speak = partial(self._speak, hift.margin)
+            self._window = Stage(speak, sizes[-2:], lambda _: _blank(1), outputs=True)
+            self.stages = [self._packed, self._window]
+
+    def plan(self, pieces: HiftPieces, program: Program) -> tuple[Ints, Ints]:
+        """The samples of the program's output at which each piece's audio begins and ends."""
+        taken = np.where(pieces.firsts, 0, self._taken[pieces.slots])
+        # A piece waits if it would not cover the look-ahead, or keep two fades apart.
+        due = np.where(pieces.lasts, pieces.totals > 0, pieces.totals - taken >= OVERLAP_FRAMES)
+        program.commits.append(
+            partial(self._taken.put, pieces.slots, np.where(due, pieces.totals, taken))
+        )
+        begins, ends = np.zeros((2, len(due)), np.int64)
+        if due.any():
+            ready = HiftPieces(*(field[due] for field in pieces))
+            begins[due], ends[due] = self._plan_ready(ready, taken[due], program)
+        return begins * self.hift.hop, ends * self.hift.hop
+
+    def _plan_ready(self, pieces: HiftPieces, taken: Ints, program: Program) -> tuple[Ints, Ints]:
+        """The rows of the output at which each piece's audio begins and ends."""
+        slots, _, lasts, known, totals, steps, keys, scales = pieces
+        opening = taken == 0
+        first = np.maximum(taken - OVERLAP_FRAMES, 0)  # of the frames to give out
+        end = np.where(lasts, totals, totals - OVERLAP_FRAMES)
+        if self.hift.causal:
+            origins, starts = np.zeros_like(first), np.where(opening, 0, first + LAG)
+            sizes = end + LAG - starts
+        else:
+            origins, starts = first, np.zeros_like(first)
+            sizes = totals + LAG - first
+        reads, writes = self.state.tails.rows(slots, opening, program)
+        columns = sizes, starts, totals - origins, reads, writes, sizes, origins, slots + 1, known
+        table = np.stack([*columns, keys], 1, dtype=np.int64)
+        inputs = table, steps.astype(np.float64), scales.astype(np.float32)
+
+        rows, most = np.empty_like(sizes), self._packed.buckets[-1]
+        short = np.flatnonzero(sizes <= most)
+        for call in self._packed.cut(sizes[short], _most_runs(most)):
+            members = short[call]
+            edges = sizes[members].cumsum()
+            row = program.add(self._packed, int(edges[-1]), *(x[members] for x in inputs))
+            rows[members] = row + edges - sizes[members]
+        for index in np.flatnonzero(sizes > most):
+            rows[index] = program.output_rows
+            self._add_windows(program, *(x[index : index + 1] for x in inputs))
+        begins = rows + LAG * (starts == 0)
+        return begins, begins + end - first
+
+    def _add_windows(self, program: Program, run: Ints, *rest: Array) -> None:
+        """Cut a run that no bucket holds into consecutive calls of about one size."""
+        size, margin = int(run[0, SIZE]), self.hift.margin
+        count = -(-size // self._window.buckets[-1])
+        edges = [size * index // count for index in range(count + 1)]
+        relays = [self.state.relays[index % 2] for index in range(count - 1)]
+        rows = [run[0, READ], *relays, run[0, WRITE]]
+        for (first, end), (read, write) in zip(pairwise(edges), pairwise(rows), strict=True):
+            window = run.copy()
+            window[0, START] += first - margin
+            window[0, [SIZE, ADVANCE, READ, WRITE]] = (
+                end - first + 2 * margin,
+                end - first,
+                read,
+                write,
+            )
+            program.add(self._window, end - first, window, *rest)
 
     def _speak(
-        self,
-        mels: Tensor,
-        padding: Tensor | None,
-        keys: Tensor,
-        starts: Tensor,
-        scales: Tensor,
-        slots: Tensor,
-        opening: bool,
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        carries = Carries(*(Carry(pool[slots], opening) for pool in self.tails))
-        samples = self.hift(Signal(mels, padding), Noise(keys, starts, scales), carries)
-        return samples, (carries.exact.tails, carries.decoder.tails)
+        self, margin: int, size: int, table: Tensor, steps: Tensor, scales: Tensor
+    ) -> Tensor:
+        runs = Runs(*table.unbind(1))
+        audio: Tensor = self.hift(size + 2 * margin, runs, self.mels, steps, scales, self.state)
+        return audio[margin : margin + size]
 
-    def _join(self, piece: HiftPiece, stream: _Stream, samples: Audio) -> tuple[Audio, _Stream]:
-        """The audio to give out after a run, and what then remains of the stream."""
-        hift, held = self.hift, stream.held
-        if self.overlap and not stream.opening:
-            fade_in, fade_out = self.fade
-            # The two halves of a Hamming window add up to 1.08.
-            held = (held * fade_out + samples[: len(held)] * fade_in).clip(-1, 1)
-            samples = samples[len(held) :]
-        samples = np.concatenate([held, samples])
-        cut = len(samples) - (0 if piece.last else OVERLAP_FRAMES * hift.hop - hift.lag)
-        used = max(0, len(stream.mel) - self.overlap)
-        rest = _Stream(stream.mel[used:].clone(), stream.start + used, samples[cut:].copy(), False)
-        return samples[:cut], rest
+
+def _most_runs(size: int) -> int:
+    return 1 + size // RUN_FRAMES
+
+
+def _blank(runs: int) -> list[Array]:
+    table = zeros(runs, len(Runs._fields))
+    return [table, zeros(runs, dtype=np.float64), zeros(runs, dtype=np.float32)]
