@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
+from stretto.models.gpt_sovits.t2s import MOST_TRANSCRIPT_PHONES
 from stretto.models.gpt_sovits.timbre import Timbre
+from stretto.models.program import Array, Ints, zeros
 from stretto.models.sharing import Recent
 from stretto.models.text.frontend import FrontEnd, Run
 from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2, phone_ids
@@ -19,14 +22,13 @@ from stretto.models.voice import Voice
 
 SHORTEST_CLIP, LONGEST_CLIP = 3.0, 10.0  # seconds; upstream's limits
 MOST_AUXILIARY_SECONDS = 120.0  # in all
-MOST_TRANSCRIPT_PHONES = 400
 CACHED_VOICES = 128
 BERT_WIDTH = 1024
 
 
 class Phones(NamedTuple):
-    ids: Tensor
-    bert: Tensor | None = None  # None stands for zeros
+    ids: Ints
+    bert: Array | None = None  # float32 [phones, BERT_WIDTH]; None stands for zeros
 
     def part(self, start: int, stop: int) -> Phones:
         return Phones(self.ids[start:stop], None if self.bert is None else self.bert[start:stop])
@@ -36,16 +38,8 @@ class Reference(NamedTuple):
     """A voice, encoded. With no transcript it has no phones or tokens, only a timbre."""
 
     phones: Phones
-    tokens: Tensor
-    timbre: Tensor
-
-
-def joined(parts: list[Phones]) -> Phones:
-    ids = torch.cat([part.ids for part in parts])
-    if all(part.bert is None for part in parts):
-        return Phones(ids)
-    rows = [torch.zeros(len(p.ids), BERT_WIDTH) if p.bert is None else p.bert for p in parts]
-    return Phones(ids, torch.cat(rows))
+    tokens: Ints
+    timbre: Array  # float32 [1, width]
 
 
 class Conditioner:
@@ -61,7 +55,8 @@ class Conditioner:
     ) -> None:
         self.front_end, self.timbre = front_end, timbre
         self.hubert, self.speaker, self.roberta = hubert, speaker, roberta
-        self.symbols = SYMBOLS_V1 if v1 else SYMBOLS_V2
+        symbols = SYMBOLS_V1 if v1 else SYMBOLS_V2
+        self._phone_id = cache(lambda phone: phone_ids([phone], symbols)[0])
         self._references = Recent[Reference](CACHED_VOICES)
 
     @property
@@ -70,8 +65,11 @@ class Conditioner:
         return {id(part): part.weight_bytes for part in parts if part}
 
     def phones(self, runs: list[Run]) -> Phones:
-        nothing = Phones(torch.zeros(0, dtype=torch.int64))
-        return joined([nothing, *(self._run_phones(run) for run in runs if run.phones)])
+        phones = chain.from_iterable(chain.from_iterable(run.groups for run in runs))
+        ids = np.fromiter(map(self._phone_id, phones), np.int64)
+        if all(run.language != "zh" for run in runs):
+            return Phones(ids)
+        return Phones(ids, np.concatenate([self._bert(run) for run in runs]))
 
     def check(self, voice: Voice) -> list[Run]:
         """Refuse a voice that cannot be used, and otherwise return its transcript, read."""
@@ -95,23 +93,20 @@ class Conditioner:
         return runs
 
     def reference(self, voice: Voice) -> Reference:
-        clips = (voice.clip, *voice.auxiliary)
+        auxiliary = [clip.digest for clip in voice.auxiliary]
+        key = (voice.text, voice.language, voice.clip.digest, *auxiliary)
+        return self._references.get(key, lambda: self._encode(voice))
 
-        def encode() -> Reference:
-            phones = self.phones(self.check(voice))
-            tokens = phones.ids[:0]
-            if len(phones.ids):
-                tokens = self.timbre.prompt_tokens(self.hubert.features(voice.clip))
-            return Reference(phones, tokens, self.timbre.embed(clips, self.speaker))
+    def _encode(self, voice: Voice) -> Reference:
+        phones, tokens = self.phones(self.check(voice)), zeros(0)
+        if len(phones.ids):
+            tokens = self.timbre.prompt_tokens(self.hubert.features(voice.clip)).numpy()
+        timbre = self.timbre.embed((voice.clip, *voice.auxiliary), self.speaker)
+        return Reference(phones, tokens, timbre[None].float().cpu().numpy())
 
-        return self._references.get(
-            (voice.text, voice.language, *(c.digest for c in clips)), encode
-        )
-
-    def _run_phones(self, run: Run) -> Phones:
-        ids = torch.tensor(phone_ids(run.phones, self.symbols))
-        if run.language != "zh":
-            return Phones(ids)
-        assert self.roberta is not None, "without it, the front end refuses Mandarin"
+    def _bert(self, run: Run) -> Array:
         word2ph = [len(group) for group in run.groups]
-        return Phones(ids, self.roberta.features(run.normalized, word2ph).float().cpu())
+        if run.language != "zh":
+            return zeros(sum(word2ph), BERT_WIDTH, dtype=np.float32)
+        assert self.roberta is not None, "without it, the front end refuses Mandarin"
+        return self.roberta.features(run.normalized, word2ph).float().cpu().numpy()

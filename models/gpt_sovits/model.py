@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+import numpy as np
+
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
+from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
-from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference, joined
+from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
-from stretto.models.gpt_sovits.vocoder import SovitsPrompt, SovitsVocoder
-from stretto.models.layers.streaming import tile_convolutions
+from stretto.models.gpt_sovits.vocoder import MOST_PHONES, MOST_TOKENS, SovitsPrompt, SovitsVocoder
+from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
@@ -29,14 +31,18 @@ DEFAULTS = Sampling(
     repetition_penalty=1.35,
     noise_scale=0.5,
     min_new_tokens=11,
-    max_new_tokens=1500,
+    max_new_tokens=MOST_TOKENS,
 )
-# A CPU is barely faster than real time, so chunks grow no faster than a listener's slack can.
-CHUNK_TOKENS = (36, 8, 12, 16, 24, 32, 40)  # at normal speed
+# At normal speed, by the type of device.
+CHUNK_TOKENS = {
+    # A CPU is barely faster than real time, so chunks grow no faster than a listener's slack can.
+    "cpu": (36, 8, 12, 16, 24, 32, 40),
+    # Tokens come many times faster than real time, and each chunk runs the prior again.
+    "cuda": (36, 32, 64, 128),
+}
 # The guard's bound, in tokens: speech takes about two for a phone.
 TOKENS_TO_SPARE, MOST_TOKENS_PER_PHONE = 150, 6
 PAUSE_SECONDS = 0.3
-MOST_PHONES = 600  # about as many as the longest run of tokens can speak
 
 
 class GptSovits(Model):
@@ -53,15 +59,15 @@ class GptSovits(Model):
         self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
         pack_linears(t2s)
         tile_convolutions(vits)
-        text = MOST_PHONES * encoder.text_pre.out_features
-        prior = FRAMES_PER_TOKEN * DEFAULTS.max_new_tokens * encoder.proj.out_features
+        tile_convolutions(encoder)
+        self._device_type = "cuda" if t2s.waves.is_cuda else "cpu"
         self.spec = Spec(
             sample_rate=sample_rate,
             cache=t2s.cache_shape,
             sampling=DEFAULTS,
             weight_bytes=weight_bytes(t2s, encoder, vits, conditioner.timbre),
             shared_bytes=conditioner.shared_bytes,
-            slot_bytes=(vits.tail_size + text + prior) * t2s.waves.element_size(),
+            slot_bytes=SovitsVocoder.slot_bytes(encoder, vits),
             device=t2s.waves.device,
             dtype=t2s.waves.dtype,
             clones=True,
@@ -90,38 +96,52 @@ class GptSovits(Model):
                 raise InputError.unsplit(cuts[-1], MOST_PHONES)
             phones = conditioner.phones(runs)
             for start, stop in pairwise(cuts):
-                prompt = self.prompt(phones.part(start, stop), reference, request)
-                yield replace(prompt, text_span=(first, last))
+                yield self.prompt(phones.part(start, stop), reference, request, (first, last))
 
-    def prompt(self, phones: Phones, reference: Reference, request: Request) -> SovitsPrompt:
-        ids, bert = joined([reference.phones, phones])
-        rate, speed = self.spec.sample_rate, request.speed
-        # Below normal speed the tokens that the prior holds back make up more of the look-ahead.
-        sizes = tuple(math.ceil(size * max(speed, 0.4)) for size in CHUNK_TOKENS)
+    def prompt(
+        self,
+        phones: Phones,
+        reference: Reference,
+        request: Request,
+        text_span: tuple[int, int] = (0, 0),
+    ) -> SovitsPrompt:
+        ids, rate = np.concatenate([reference.phones.ids, phones.ids]), self.spec.sample_rate
+        seconds, sizes = FRAMES_PER_TOKEN * self.vits.hop / rate, CHUNK_TOKENS[self._device_type]
         return SovitsPrompt(
             spans=(Span(len(ids) + len(reference.tokens), prefix=len(ids)),),
-            cadence=Cadence(FRAMES_PER_TOKEN * self.vits.hop / rate, sizes, speed),
+            cadence=_cadence(seconds, sizes, request.speed),
             most_tokens=TOKENS_TO_SPARE + MOST_TOKENS_PER_PHONE * len(phones.ids),
             pause_samples=int(rate * (PAUSE_SECONDS if request.pause is None else request.pause)),
+            text_span=text_span,
             phones=ids,
-            bert=bert,
+            bert=phones.bert,
+            transcript_bert=reference.phones.bert,
             tokens=reference.tokens,
             spoken=phones.ids,
-            timbre=reference.timbre.to(self.spec.dtype),
+            timbre=reference.timbre,
             streamed=request.stream,
         )
 
     def decoder(self, rows: int) -> T2SDecoder:
         return T2SDecoder(self.t2s, rows)
 
-    def vocoder(self, slots: int, graphs: Graphs) -> SovitsVocoder:
-        return SovitsVocoder(self.encoder, self.vits, slots, graphs)
+    def vocoder(self, slots: int) -> SovitsVocoder:
+        return SovitsVocoder(self.encoder, self.vits, slots)
+
+
+@lru_cache(64)
+def _cadence(seconds: float, sizes: tuple[int, ...], speed: float) -> Cadence:
+    # Below normal speed the tokens that the prior holds back make up more of the look-ahead.
+    return Cadence(seconds, tuple(math.ceil(size * max(speed, 0.4)) for size in sizes), speed)
 
 
 def _cuts(runs: list[Run]) -> list[int]:
     """Where a segment's phones are cut, between words, if spelling out has made them too many."""
+    sizes = [len(group) for run in runs for group in run.groups]
+    if 0 < sum(sizes) <= MOST_PHONES:
+        return [0, sum(sizes)]
     cuts, last = [0], 0
-    for end in accumulate(len(group) for run in runs for group in run.groups):
+    for end in accumulate(sizes):
         while end - cuts[-1] > MOST_PHONES:
             cuts.append(last if last > cuts[-1] else cuts[-1] + MOST_PHONES)
         last = end

@@ -1,7 +1,7 @@
 """SoVITS's `enc_p`: from semantic tokens, phones and a timbre to the prior of the flow.
 
 It attends over all the frames it is given, so it cannot carry state: each chunk runs it afresh.
-Everything is [batch, time, channels], padded where `inside` is false.
+Everything is [positions, channels], with the sequences end to end.
 """
 
 from __future__ import annotations
@@ -10,65 +10,75 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
+from stretto.kernels.norm import add_layer_norm
+from stretto.kernels.packed_attention import packed_attention
+from stretto.models.checkpoints.weights import (
+    fuse,
+    in_conv_layout,
+    load_weights,
+    rename,
+    tensor_in,
+    under,
+)
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.checkpoint import CODEBOOK
-from stretto.models.layers.streaming import Conv, in_conv_layout
+from stretto.models.layers.packed_conv import Activation, PackedConv
+from stretto.models.layers.packing import Layout, Packing
 
 FRAMES_PER_TOKEN = 2
 RELATIVE_REACH = 4  # offsets beyond this have no learned key or value
 CROSS_HEADS = 4
+RELU = Activation(slope=0.0)
+
+# Parts of a published tensor's name, and ours.
+PUBLISHED_NAMES = {
+    "enc_p.": "",
+    "mrte.": "",
+    "cross_attention.conv_q": "cross_attention.query",
+    ".gamma": ".weight",
+    ".beta": ".bias",
+}
 
 
-class Attention(nn.Module):
+class RelativeAttention(nn.Module):
+    """Self-attention that adds a learned key and value for each of the nearest offsets."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.conv_q, self.conv_k, self.conv_v, self.conv_o = (
-            nn.Linear(width, width) for _ in range(4)
-        )
-
-    def project(self, x: Tensor, source: Tensor) -> list[Tensor]:
-        parts = self.conv_q(x), self.conv_k(source), self.conv_v(source)
-        return [part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts]
-
-    def forward(self, x: Tensor, source: Tensor, inside: Tensor) -> Tensor:
-        q, k, v = self.project(x, source)
-        heard = F.scaled_dot_product_attention(q, k, v, inside[:, None, None])
-        return self.conv_o(heard.transpose(1, 2).flatten(2))
-
-
-class RelativeAttention(Attention):
-    """Adds a learned key and value for each of the nearest offsets."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__(width, heads)
+        self.qkv, self.conv_o = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.emb_rel_k = nn.Parameter(torch.empty(1, 2 * RELATIVE_REACH + 1, width // heads))
         self.emb_rel_v = nn.Parameter(torch.empty(1, 2 * RELATIVE_REACH + 1, width // heads))
 
-    def forward(self, x: Tensor, source: Tensor, inside: Tensor) -> Tensor:
-        q, k, v = self.project(x, source)
-        q, length = q * q.shape[3] ** -0.5, x.shape[1]
-        offsets = torch.arange(-RELATIVE_REACH, RELATIVE_REACH + 1, device=x.device)
-        near = torch.arange(length, device=x.device)[:, None] + offsets
-        exists = (near >= 0) & (near < length)
-        near = near.clamp(0, length - 1).expand(*q.shape[:2], -1, -1)
-        scores = (q @ k.mT).scatter_add_(3, near, q @ self.emb_rel_k.mT * exists)
-        shares = scores.masked_fill_(~inside[:, None, None], -torch.inf).softmax(3)
-        heard = shares @ v + (shares.gather(3, near) * exists) @ self.emb_rel_v
-        return self.conv_o(heard.transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, spans: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
+        attended = packed_attention(q, k, v, spans, self.emb_rel_k[0], self.emb_rel_v[0])
+        return self.conv_o(attended.flatten(1))
+
+
+class CrossAttention(nn.Module):
+    """From frames to a text, whose keys and values `kv` has made beforehand."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.kv = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.conv_o = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, texts: Tensor, spans: Tensor) -> Tensor:
+        q = self.query(x).unflatten(1, (CROSS_HEADS, -1))
+        k, v = texts.unflatten(1, (2, CROSS_HEADS, -1)).unbind(1)
+        return self.conv_o(packed_attention(q, k, v, spans).flatten(1))
 
 
 class FeedForward(nn.Module):
     def __init__(self, width: int, inner: int, taps: int) -> None:
         super().__init__()
-        self.conv_1, self.conv_2 = Conv(width, inner, taps), Conv(inner, width, taps)
+        self.conv_1 = PackedConv(width, inner, taps, ahead=taps // 2)
+        self.conv_2 = PackedConv(inner, width, taps, ahead=taps // 2)
 
-    def forward(self, x: Tensor, inside: Tensor) -> Tensor:
-        keep, edges = inside[..., None], (0, 0, self.conv_1.reach, self.conv_1.reach)
-        return self.conv_2(F.pad(self.conv_1(F.pad(x * keep, edges)) * keep, edges), slope=0)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        return self.conv_2(self.conv_1(x, layout, RELU), layout)
 
 
 class Encoder(nn.Module):
@@ -79,11 +89,11 @@ class Encoder(nn.Module):
         self.ffn_layers = nn.ModuleList(FeedForward(width, inner, taps) for _ in range(layers))
         self.norm_layers_2 = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
 
-    def forward(self, x: Tensor, inside: Tensor) -> Tensor:
+    def forward(self, x: Tensor, spans: Tensor, layout: Layout) -> Tensor:
         layers = self.attn_layers, self.norm_layers_1, self.ffn_layers, self.norm_layers_2
         for attention, norm1, feed, norm2 in zip(*layers, strict=True):
-            x = norm1(x + attention(x, x, inside))
-            x = norm2(x + feed(x, inside))
+            x = add_layer_norm(attention(x, spans), x, norm1.weight, norm1.bias, norm1.eps)
+            x = add_layer_norm(feed(x, layout), x, norm2.weight, norm2.bias, norm2.eps)
         return x
 
 
@@ -98,17 +108,19 @@ class PriorEncoder(nn.Module):
         self.text_embedding = nn.Embedding(shapes["text_embedding.weight"][0], width)
         self.encoder_text = Encoder(layers, width, heads, inner, taps)
         self.text_pre, self.c_pre = nn.Linear(width, cross), nn.Linear(width, cross)
-        self.cross_attention = Attention(cross, CROSS_HEADS)
+        self.cross_attention = CrossAttention(cross)
         self.c_post = nn.Linear(cross, width)
         wide = shapes.get("ge_to512.weight")
         self.ge_to512 = nn.Linear(wide[1], cross) if wide else nn.Identity()
         self.encoder2 = Encoder(layers // 2, width, heads, inner, taps)
-        self.proj = nn.Linear(width, shapes["proj.weight"][0])
+        self.text_width, self.prior_width = 2 * cross, shapes["proj.weight"][0]
+        self.proj = nn.Linear(width, self.prior_width)
 
     @classmethod
     def load(cls, weights: Mapping[str, Tensor], heads: int) -> PriorEncoder:
-        names = {"enc_p.": "", "mrte.": "", ".gamma": ".weight", ".beta": ".bias"}
-        tensors = in_conv_layout(rename(under(weights, "enc_p.", "ge_to512."), names))
+        tensors = in_conv_layout(rename(under(weights, "enc_p.", "ge_to512."), PUBLISHED_NAMES))
+        tensors = fuse(tensors, ["conv_q", "conv_k", "conv_v"], "qkv")
+        tensors = fuse(tensors, ["conv_k", "conv_v"], "kv")
         tensors["codebook.weight"] = tensor_in(weights, CODEBOOK, -1, -1)
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         layers = len({name.split(".")[2] for name in under(tensors, "encoder_text.")})
@@ -117,16 +129,27 @@ class PriorEncoder(nn.Module):
         except KeyError as error:
             raise LoadError(f"The checkpoint lacks the tensor {error.args[0]}.") from error
 
-    def read(self, phones: Tensor, inside: Tensor) -> Tensor:
-        """The part that depends on the phones alone."""
-        return self.text_pre(self.encoder_text(self.text_embedding(phones), inside))
+    def read(self, phones: Tensor, packing: Packing) -> Tensor:
+        """The part that depends on the phones alone: each one's key and value, for `forward`."""
+        x = self.encoder_text(self.text_embedding(phones), _spans(packing), Layout.whole(packing))
+        return self.cross_attention.kv(self.text_pre(x))
 
     def forward(
-        self, tokens: Tensor, inside: Tensor, text: Tensor, text_inside: Tensor, timbre: Tensor
+        self, tokens: Tensor, frames: Packing, texts: Tensor, text_spans: Tensor, timbres: Tensor
     ) -> Tensor:
-        """[batch, frames, mean and log std]."""
-        x = self.ssl_proj(self.codebook(tokens)).repeat_interleave(FRAMES_PER_TOKEN, dim=1)
-        inside = inside.repeat_interleave(FRAMES_PER_TOKEN, dim=1)
-        x = self.c_pre(self.encoder_ssl(x, inside))
-        x = x + self.cross_attention(x, text, text_inside) + self.ge_to512(timbre)[:, None]
-        return self.proj(self.encoder2(self.c_post(x), inside))
+        """[frames, mean and log std].
+
+        For each sequence, `text_spans` has its first row in `texts` and how many it has there.
+        """
+        spans, layout = _spans(frames), Layout.whole(frames)
+        x = self.ssl_proj(self.codebook(tokens)).repeat_interleave(FRAMES_PER_TOKEN, dim=0)
+        x = self.c_pre(self.encoder_ssl(x, spans, layout))
+        x += self.cross_attention(x, texts, torch.cat([spans[:, :1], text_spans], 1))
+        x += self.ge_to512(timbres).index_select(0, frames.owners)
+        return self.proj(self.encoder2(self.c_post(x), spans, layout))
+
+
+def _spans(packing: Packing) -> Tensor:
+    """The table with which each sequence attends to itself."""
+    sizes = packing.ends - packing.firsts
+    return torch.stack([sizes, packing.firsts, sizes], 1)

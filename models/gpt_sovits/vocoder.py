@@ -1,4 +1,4 @@
-"""SoVITS as the contract's `Vocoder`.
+"""SoVITS as the contract's `Vocoder`, in three stages: the text, the prior, and the audio.
 
 The prior of a streamed chunk comes from the tokens up to that chunk's end; an unstreamed segment's
 comes from all of them. Either way each frame is made once, and goes through the carried flow and
@@ -7,81 +7,131 @@ generator, so no sample is repeated or dropped.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from stretto.models.contract import Audio, Chunk, Graphs
+from stretto.models.contract import Chunks
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.t2s import T2SPrompt
-from stretto.models.layers.padding import filled, padded
-from stretto.models.layers.positions import interpolated
+from stretto.models.layers.packing import Packing, ranges
 from stretto.models.layers.vits import Vits
-from stretto.models.layers.vits_streams import Piece, VitsStreams
+from stretto.models.layers.vits_streams import VitsStreams
+from stretto.models.layers.voices import VoiceTable
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, buckets, zeros
 
+MOST_TOKENS = 1500  # in a segment
+MOST_PHONES = 600  # about as many as those can speak
+MOST_FRAMES = FRAMES_PER_TOKEN * MOST_TOKENS
+CALL_PHONES, CALL_TOKENS = 6144, 8192  # enough for a full batch of ordinary sentences
 # The prior takes its last tokens for the end of the speech, so their frames wait for the next run.
 HELD_TOKENS = 3
+
+# The columns of the table that the stages share, which has a row for each chunk: its slot's first
+# row in `texts` and its phones, the same for `priors` and its tokens, and its index in `timbres`.
+TEXT, PHONES, PRIOR, TOKENS, VOICE = COLUMNS = range(5)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SovitsPrompt(T2SPrompt):
-    spoken: Tensor  # the phones of the text, without the transcript's
-    timbre: Tensor
+    spoken: Ints  # the phones of the text, without the transcript's
+    timbre: Array  # float32 [1, width]; the same array for all of a voice
     streamed: bool
 
 
 class SovitsVocoder:
-    def __init__(self, encoder: PriorEncoder, vits: Vits, slots: int, graphs: Graphs) -> None:
-        self.encoder, self.graphs = encoder, graphs
-        self.streams = VitsStreams(vits, slots, graphs)
-        self.device = vits.pre.weight.device
-        self.texts: dict[int, Tensor] = {}  # by slot
-        self.priors: dict[int, Tensor] = {}
+    """Each slot has a run of rows in `texts` and in `priors`. Row 0 of each takes the padding."""
 
-    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        if opening := [chunk for chunk in chunks if chunk.start == 0]:
-            self._read_texts(opening)
-        if stale := [chunk for chunk in chunks if chunk.start == 0 or _prompt(chunk).streamed]:
-            self._encode(stale)
-        return self.streams.decode([_piece(chunk, self.priors[chunk.slot]) for chunk in chunks])
-
-    def _read_texts(self, chunks: Sequence[Chunk]) -> None:
-        phones = [_prompt(chunk).spoken for chunk in filled(chunks, self.graphs)]
-        texts = self.graphs.run(self.encoder.read, *padded(phones, self.device, self.graphs))
-        for chunk, ids, text in zip(chunks, phones, texts, strict=False):
-            self.texts[chunk.slot] = text[: len(ids)].clone()  # a view would hold the whole batch
-
-    def _encode(self, chunks: Sequence[Chunk]) -> None:
-        device, graphs, batch = self.device, self.graphs, filled(chunks, self.graphs)
-        priors = graphs.run(
-            self.encoder.forward,
-            *padded([torch.from_numpy(chunk.tokens[:, 0]) for chunk in batch], device, graphs),
-            *padded([self.texts[chunk.slot] for chunk in batch], device, graphs),
-            torch.stack([_prompt(chunk).timbre for chunk in batch]),
+    def __init__(self, encoder: PriorEncoder, vits: Vits, slots: int) -> None:
+        self.encoder, self.hop, like = encoder, vits.hop, encoder.codebook.weight
+        self.texts = like.new_empty(1 + slots * MOST_PHONES, encoder.text_width)
+        self.priors = like.new_empty(1 + slots * MOST_FRAMES, encoder.prior_width)
+        self.priors[0] = 0
+        self.timbres = VoiceTable(1, vits.config.speaker, like, voices=slots)
+        self.streams = VitsStreams(vits, slots, self._stretched, _blank_stretch)
+        phones, tokens = (
+            min(CALL_PHONES, slots * MOST_PHONES),
+            min(CALL_TOKENS, slots * MOST_TOKENS),
         )
-        for chunk, prior in zip(chunks, priors, strict=False):
-            self.priors[chunk.slot] = prior[: FRAMES_PER_TOKEN * len(chunk.tokens)].clone()
+        self.read = Stage(self._read, buckets(64, phones), _blank)
+        self.encode = Stage(self._encode, buckets(32, tokens), _blank)
+        self.stages = [self.streams.stage, self.encode, self.read, self.timbres.stage]
+
+    @staticmethod
+    def slot_bytes(encoder: PriorEncoder, vits: Vits) -> int:
+        text, prior = MOST_PHONES * encoder.text_width, MOST_FRAMES * encoder.prior_width
+        elements = text + prior + vits.config.speaker
+        return elements * encoder.codebook.weight.itemsize + VitsStreams.slot_bytes(vits)
+
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        prompts, counts = cast(Sequence[SovitsPrompt], chunks.prompts), chunks.counts
+        table = np.empty((len(prompts), len(COLUMNS)), np.int64)
+        table[:, TEXT] = 1 + MOST_PHONES * chunks.slots
+        table[:, PHONES] = [len(prompt.spoken) for prompt in prompts]
+        table[:, PRIOR] = 1 + MOST_FRAMES * chunks.slots
+        table[:, TOKENS] = counts
+        table[:, VOICE] = self.timbres.indices([prompt.timbre for prompt in prompts], program)
+        streamed, opening = np.array([prompt.streamed for prompt in prompts]), chunks.starts == 0
+
+        if new := opening.nonzero()[0].tolist():
+            rows = table[new]
+            for part in self.read.cut(rows[:, PHONES]):
+                phones = np.concatenate([prompts[index].spoken for index in new[part]])
+                program.add(self.read, len(phones), phones, rows[part])
+        if len(stale := (opening | streamed).nonzero()[0]):
+            for part in self.encode.cut(counts[stale]):
+                chosen = stale[part]
+                tokens = chunks.tokens[:, 0][ranges(chunks.offsets[chosen], counts[chosen])]
+                program.add(self.encode, len(tokens), tokens, table[chosen])
+
+        speeds, known = chunks.speeds, FRAMES_PER_TOKEN * counts
+        totals = (known / speeds).astype(np.int64) + (speeds != 1)
+        # Upstream's grid depends on the segment's length, which a stream does not know yet.
+        steps = np.where(streamed, speeds, known / totals).astype(np.float32)
+        edges = np.maximum(np.array([chunks.starts, chunks.stops]) - HELD_TOKENS, 0)
+        firsts, ends = np.ceil(FRAMES_PER_TOKEN * edges / speeds).astype(np.int64)
+        ends = np.where(chunks.lasts, totals, ends)
+        return self.streams.plan(chunks, firsts, ends, lambda p: (table[p], steps[p]), program)
+
+    def _read(self, size: int, phones: Tensor, table: Tensor) -> None:
+        packing = Packing.of(table[:, PHONES], size)
+        _store(self.texts, table[:, TEXT], packing, self.encoder.read(phones, packing))
+
+    def _encode(self, size: int, tokens: Tensor, table: Tensor) -> None:
+        frames = Packing.of(FRAMES_PER_TOKEN * table[:, TOKENS], FRAMES_PER_TOKEN * size)
+        text_spans, timbres = table[:, TEXT : PHONES + 1], self._timbres(table)
+        priors = self.encoder(tokens, frames, self.texts, text_spans, timbres)
+        _store(self.priors, table[:, PRIOR], frames, priors)
+
+    def _stretched(
+        self, packing: Packing, frames: Tensor, table: Tensor, steps: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Frames of a linear resampling of the priors, in which each takes its chunk's step."""
+        own = table.index_select(0, packing.owners)
+        first, last = own[:, PRIOR], (FRAMES_PER_TOKEN * own[:, TOKENS] - 1).clamp_(min=0)
+        places = (frames + 0.5) * steps.index_select(0, packing.owners) - 0.5
+        places = places.clamp_(min=0).minimum(last)
+        index = places.long()
+        below = self.priors.index_select(0, first + index)
+        above = self.priors.index_select(0, first + (index + 1).minimum(last))
+        return below.lerp_(above, places.frac_()[:, None].to(below.dtype)), self._timbres(table)
+
+    def _timbres(self, table: Tensor) -> Tensor:
+        return self.timbres.data[:, 0].index_select(0, table[:, VOICE])
 
 
-def _prompt(chunk: Chunk) -> SovitsPrompt:
-    return cast(SovitsPrompt, chunk.prompt)
+def _store(pool: Tensor, firsts: Tensor, packing: Packing, values: Tensor) -> None:
+    """Write each packed sequence to the pool, from its first row on."""
+    rows = (firsts.index_select(0, packing.owners) + packing.places) * packing.inside
+    pool.index_copy_(0, rows, values)
 
 
-def _piece(chunk: Chunk, prior: Tensor) -> Piece:
-    """The chunk's frames of a prior, stretched to its speed."""
-    prompt, known, speed = _prompt(chunk), len(prior), chunk.prompt.cadence.speed
-    total = known if speed == 1 else int(known / speed) + 1
-    first, end = (
-        math.ceil(FRAMES_PER_TOKEN * max(0, edge - HELD_TOKENS) / speed)
-        for edge in (chunk.start, chunk.stop)
-    )
-    end = total if chunk.last else end
-    if speed == 1:
-        return Piece(chunk, prior[first:end], first, prompt.timbre)
-    # Upstream's grid depends on the segment's length, which a stream does not know yet.
-    step = speed if prompt.streamed else known / total
-    return Piece(chunk, interpolated(prior, first, end, step), first, prompt.timbre)
+def _blank(size: int) -> Sequence[Array]:
+    return zeros(size), zeros(MOST_ITEMS, len(COLUMNS))
+
+
+def _blank_stretch(frames: int, chunks: int) -> Sequence[Array]:
+    return zeros(chunks, len(COLUMNS)), zeros(chunks, dtype=np.float32)
