@@ -105,7 +105,7 @@ def load_weights(
 
 
 def weight_bytes(*networks: nn.Module) -> int:
-    return sum(tensor.nbytes for network in networks for tensor in network.state_dict().values())
+    return sum(t.nbytes for each in networks for t in (*each.parameters(), *each.buffers()))
 
 
 def read_safetensors(path: Path) -> dict[str, Tensor]:
