@@ -1,32 +1,75 @@
 """HiFT against upstream's recordings, and its streams against each other."""
 
 import json
+from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from graphing import Ops, executor_for, padded, traced, watched
 from reference.fill import fill, fill_tensor
-from test_step import Replayed, Watch, traced
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map_only
+from torch.profiler import profile
 
-from stretto.engine.device.graphs import ShapeGraphs
-from stretto.kernels import native
-from stretto.models.contract import Graphs
+from stretto.models.cosyvoice.hift import network as hift_network
 from stretto.models.cosyvoice.hift import streams as hift_streams
-from stretto.models.cosyvoice.hift.network import Carries, Hift, Noise
-from stretto.models.cosyvoice.hift.streams import HiftPiece, HiftStreams
+from stretto.models.cosyvoice.hift.network import Hift
+from stretto.models.cosyvoice.hift.streams import HiftPieces, HiftStreams
 from stretto.models.errors import LoadError
-from stretto.models.layers.snake import snake
-from stretto.models.layers.streaming import Carry, Signal, tile_convolutions
+from stretto.models.layers.packed_conv import Activation, tile_convolutions
+from stretto.models.program import Program
 
 PACK = Path(__file__).parent / "reference" / "cosyvoice"
 TINY = ["v2-tiny", "v3-tiny"]
 REAL = [pytest.param(variant, marks=pytest.mark.full) for variant in ("v2", "v3")]
 HOP = 480
+
+
+class Piece(NamedTuple):
+    slot: int
+    mel: torch.Tensor  # all of it so far
+    first: bool
+    last: bool
+    key: int
+    scale: float
+    step: float = 1.0
+    total: int | None = None
+
+
+class Speaker:
+    """`HiftStreams` with an executor, and a pool of mel that holds NaN until it is written."""
+
+    def __init__(self, hift, recorder=None):
+        self.mels = torch.full((9, 200, 80), torch.nan)
+        self.streams = HiftStreams(hift, 8, self.mels)
+        vocoder = SimpleNamespace(hop=HOP, stages=self.streams.stages)
+        self.executor = executor_for(vocoder, recorder)
+
+    def pieces(self, pieces):
+        for piece in pieces:
+            self.mels[piece.slot + 1, : len(piece.mel)] = piece.mel
+        rows = [
+            (p.slot, p.first, p.last, len(p.mel), p.total or len(p.mel), p.step, p.key, p.scale)
+            for p in pieces
+        ]
+        return HiftPieces(*map(np.array, zip(*rows, strict=True)))
+
+    @torch.inference_mode()
+    def __call__(self, pieces):
+        program = Program()
+        begins, ends = self.streams.plan(self.pieces(pieces), program)
+        samples = self.executor.run(program).numpy().ravel()
+        return [samples[begin:end] for begin, end in zip(begins, ends, strict=True)]
+
+
+@pytest.fixture
+def small_buckets(monkeypatch):
+    monkeypatch.setattr(hift_streams, "MOST_FRAMES", 64)
+    monkeypatch.setattr(hift_streams, "RUN_FRAMES", 16)
 
 
 def parts(variant):
@@ -37,7 +80,7 @@ def parts(variant):
 @cache
 def network(variant):
     hift = Hift.load(*parts(variant))
-    tile_convolutions(hift.decoder)
+    tile_convolutions(hift)
     return hift
 
 
@@ -50,24 +93,23 @@ def mel_of(frames, seed=0):
 
 
 def cut(mel, edges=(), slot=0, key=7, scale=1.0):
-    spans = list(pairwise([0, *edges, len(mel)]))
     return [
-        HiftPiece(slot, mel[start:stop], index == 0, index == len(spans) - 1, key, scale)
-        for index, (start, stop) in enumerate(spans)
+        Piece(slot, mel[:stop], index == 0, index == len(edges), key, scale)
+        for index, stop in enumerate([*edges, len(mel)])
     ]
 
 
-def alone(hift, pieces, streams=None):
-    streams = streams or HiftStreams(hift, 8, Graphs())
-    return np.concatenate([streams.decode([piece])[0] for piece in pieces])
+def alone(hift, pieces, speaker=None):
+    speaker = speaker or Speaker(hift)
+    return np.concatenate([speaker([piece])[0] for piece in pieces])
 
 
-def together(streams, scripts):
-    """Each stream's audio, when every call takes the next piece of all that have one."""
+def together(speaker, scripts):
+    """Each stream's audio, when every program takes the next piece of all that have one."""
     heard = {script[0].slot: [] for script in scripts}
     for turn in range(max(map(len, scripts))):
         pieces = [script[turn] for script in scripts if turn < len(script)]
-        for piece, samples in zip(pieces, streams.decode(pieces), strict=True):
+        for piece, samples in zip(pieces, speaker(pieces), strict=True):
             heard[piece.slot].append(samples)
     return [np.concatenate(chunks) for chunks in heard.values()]
 
@@ -80,8 +122,19 @@ def crowd():
     ]
 
 
-def fresh(hift):
-    return Carries(*(Carry(tails, True) for tails in hift.new_tails(1)))
+@contextmanager
+def tapped(layer, replacement=None):
+    """Collects the frames that `pitch` or `harmonics` makes of a whole signal, and can replace the
+    first of them. Such a layer makes one frame before the signal and two after it."""
+    outputs = []
+
+    def hook(_layer, _inputs, output):
+        if replacement is not None:
+            output[1 : 1 + len(replacement)] = replacement
+        outputs.append(output[1:-2].clone())
+
+    with layer.register_forward_hook(hook):
+        yield outputs
 
 
 def close(found, expected, tolerance=2e-5):
@@ -93,42 +146,40 @@ def close(found, expected, tolerance=2e-5):
 @pytest.mark.parametrize("variant", TINY + REAL)
 def test_the_recordings(variant):
     hift, recorded = network(variant), recording(variant)
-    frames, padding = len(recorded["f0"]), 8
-    mel = Signal(F.pad(recorded["mel"].T, (0, 0, 0, padding))[None], torch.tensor([padding]))
-    pitch = hift.exact.pitch(mel.holding(mel.values.double()), fresh(hift).exact)
-    close(pitch.values[0, :frames, 0], recorded["f0"], 1e-3)
-    no_noise = torch.zeros(1, pitch.values.shape[1] * HOP, 9)
-    source = hift.exact.harmonics(pitch, no_noise, fresh(hift).exact)
-    close(source.values[0, : frames * HOP, 0], recorded["source"], 1e-3)
-    source.values[0, : frames * HOP, 0] = recorded["source"]
-    close(hift.render(mel, source, fresh(hift))[0, : frames * HOP], recorded["wave"], 2e-5)
-
     [whole] = cut(recorded["mel"].T, scale=0)
-    close(alone(hift, [whole]), recorded["wave"], 5e-4)
+    with tapped(hift.pitch) as pitches, tapped(hift.harmonics) as sources:
+        close(alone(hift, [whole]), recorded["wave"], 5e-4)
+    close(pitches[0].flatten(), recorded["f0"], 1e-3)
+    close(sources[0].flatten(), recorded["source"], 1e-3)
+    with tapped(hift.harmonics, recorded["source"].view(-1, HOP)):
+        close(alone(hift, [whole]), recorded["wave"], 2e-5)
     if hift.causal:
         unfinished = alone(hift, [whole._replace(last=False)])
         close(unfinished, recorded["wave"][: recorded["unfinished_samples"]], 5e-4)
 
 
 @pytest.mark.parametrize("variant", TINY)
-def test_the_recording_with_noise(variant):
+def test_the_recording_with_noise(variant, monkeypatch):
     hift, recorded = network(variant), recording(variant)
     noise = fill_tensor(
         "noise", {"shape": [1, 2400, 9], "dtype": "float32", "mean": 0, "std": 1}, 0
     )
-    pitch = Signal(recorded["noisy_f0"].double()[None, :, None], torch.tensor([0]))
-    source = hift.exact.harmonics(pitch, noise, fresh(hift).exact)
-    close(source.values[0, :, 0], recorded["noisy_source"], 1e-3)
+    noise = F.pad(noise.view(-1, HOP, 9), (0, 0, 0, 0, 1, 2))
+    monkeypatch.setattr(hift.harmonics, "noise", lambda *_: noise)
+    with tapped(hift.pitch, recorded["noisy_f0"][:, None]), tapped(hift.harmonics) as sources:
+        alone(hift, cut(mel_of(len(recorded["noisy_f0"]))))
+    close(sources[0].flatten(), recorded["noisy_source"], 1e-3)
 
 
 @pytest.mark.parametrize(("variant", "mean", "std"), [(TINY[0], 0, 1), (TINY[1], 0.5, 12**-0.5)])
 def test_noise_is_upstreams_kind_and_follows_the_key_unless_it_is_off(variant, mean, std):
-    hift, mel = network(variant), mel_of(8)
-    noise = hift._noise(Noise(torch.tensor([1]), torch.tensor([0]), torch.ones(1)), 20, True)
+    hift, mel, noises = network(variant), mel_of(8), []
+    with hift.harmonics.register_forward_pre_hook(lambda _, inputs: noises.append(inputs[2])):
+        one, other, off, also_off = (
+            alone(hift, cut(mel, key=key, scale=scale)) for scale in (1, 0) for key in (1, 2)
+        )
+    noise = torch.cat(noises[:2])
     close([noise.mean(), noise.std()], [mean, std], 0.01)
-    one, other, off, also_off = (
-        alone(hift, cut(mel, key=key, scale=scale)) for scale in (1, 0) for key in (1, 2)
-    )
     assert np.abs(one - other).max() > 1e-4 and np.array_equal(off, also_off)
 
 
@@ -145,20 +196,15 @@ def test_v3_streamed_equals_whole(frames, edges):
 
 def test_v2_repeats_eight_frames_with_their_source_and_fades_between_the_two():
     hift, mel, overlap = network("v2-tiny"), mel_of(40), 8 * HOP
-    expected, old_source = torch.zeros(0), torch.zeros(1, 0, 1)
-    fade = torch.from_numpy(np.hamming(2 * overlap)).view(2, -1)
+    expected, old_source = np.zeros(0), None
+    fade_in, fade_out = np.hamming(2 * overlap).reshape(2, -1)
     for start, stop in [(0, 13), (5, 29), (21, 40)]:
-        piece = Signal(mel[None, start:stop].double())
-        pitch = hift.exact.pitch(piece, fresh(hift).exact)
-        source = hift.exact.harmonics(
-            pitch, torch.zeros(1, (stop - start) * HOP, 9), fresh(hift)[0]
-        )
-        source.values[:, : old_source.shape[1]] = old_source
-        old_source = source.values[:, -overlap:]
-        wave = hift.render(piece, source, fresh(hift))[0, : (stop - start) * HOP]
+        with tapped(hift.harmonics, old_source) as sources:
+            wave = alone(hift, cut(mel[start:stop], scale=0))
+        old_source = sources[0][-8:]
         if start:
-            wave[:overlap] = wave[:overlap] * fade[0] + expected[-overlap:] * fade[1]
-        expected = torch.cat([expected[: start * HOP], wave])
+            wave[:overlap] = wave[:overlap] * fade_in + expected[-overlap:] * fade_out
+        expected = np.concatenate([expected[: start * HOP], wave])
     close(alone(hift, cut(mel, [13, 29], scale=0)), expected)
     # Pieces too short for a fade wait for the next.
     close(alone(hift, cut(mel, [0, 4, 13, 13, 20, 29], scale=0)), expected)
@@ -171,63 +217,126 @@ def test_v2_gives_every_sample_of_a_short_stream(frames, edges):
 
 
 @pytest.mark.parametrize("variant", TINY)
-def test_batched_equals_alone_and_a_reused_slot_equals_a_fresh_one(variant, monkeypatch):
-    monkeypatch.setattr(hift_streams, "BATCH_FRAMES", 40)
+@pytest.mark.parametrize(("known", "speed"), [(6, 0.25), (26, 1.3), (80, 4)])
+def test_speed_resamples_the_mel(variant, known, speed):
+    hift, mel, total = network(variant), mel_of(known), round(known / speed)
+    stretched = F.interpolate(mel.T[None].double(), total, mode="linear")[0].T
+    settled = int((known * 2 // 3 - 1) / speed)
+    first, last = cut(mel, [known * 2 // 3])
+    pieces = [first._replace(step=speed, total=settled), last._replace(step=speed, total=total)]
+    close(alone(hift, pieces), alone(hift, cut(stretched, [settled])), 1e-4)
+
+
+@pytest.mark.parametrize("variant", TINY)
+def test_batched_equals_alone_in_a_reused_slot_and_beside_nan(variant, small_buckets):
     hift, scripts = network(variant), crowd()
-    streams = HiftStreams(hift, 8, Graphs())
-    streams.decode([HiftPiece(slot, mel_of(9) * torch.nan, True, False, 0, 1) for slot in range(6)])
-    for script, batched in zip(scripts, together(streams, scripts), strict=True):
+    speaker, spoilt = Speaker(hift), mel_of(18) * torch.nan
+    speaker([Piece(slot, spoilt[:9], True, False, 0, 1) for slot in range(6)])
+    neighbours = [cut(spoilt, [8, 16], slot) for slot in (6, 7)]
+    heard = together(speaker, [neighbours[0], *scripts[:2], neighbours[1], *scripts[2:]])
+    for script, batched in zip(scripts, heard[1:3] + heard[4:], strict=True):
         close(batched, alone(hift, script))
 
 
 @pytest.mark.parametrize("variant", TINY)
-def test_a_failure_leaves_every_slot_as_it_was(variant):
-    hift, (first, second, last) = network(variant), cut(mel_of(30), [10, 20])
-    streams = HiftStreams(hift, 2, Graphs())
-    [start] = streams.decode([first])
-    with pytest.raises(RuntimeError):  # in the second batch, after the first has run
-        streams.decode([second, HiftPiece(1, torch.zeros(9, 79), True, False, 0, 1)])
-    rest = alone(hift, [second, last], streams)
+def test_windows_equal_one_pass(variant, monkeypatch):
+    hift, scripts = network(variant), [cut(mel_of(160), [10, 150]), cut(mel_of(65, 1), slot=1)]
+    expected = together(Speaker(hift), scripts)
+    monkeypatch.setattr(hift_streams, "MOST_FRAMES", 64)
+    for found, whole in zip(together(Speaker(hift), scripts), expected, strict=True):
+        close(found, whole)
+
+
+@pytest.mark.parametrize("variant", TINY)
+def test_a_failure_leaves_every_slot_as_it_was(variant, small_buckets):
+    hift, (first, second, last) = network(variant), cut(mel_of(90), [10, 80])
+    speaker, program = Speaker(hift), Program()
+    [start] = speaker([first])
+    speaker.streams.plan(speaker.pieces([second]), program)
+    assert len(program.calls) == 2
+    with torch.inference_mode():  # Every call is made, and nothing is committed.
+        speaker.executor.run(Program(program.calls))
+    rest = alone(hift, [second, last], speaker)
     close(np.concatenate([start, rest]), alone(hift, [first, second, last]), 0)
 
 
 @pytest.mark.parametrize("variant", TINY)
-def test_buckets_change_nothing_and_the_network_can_be_a_graph(variant, monkeypatch):
-    monkeypatch.setattr(native, "library", lambda: None)  # so that torch sees every op, as on CUDA
-    monkeypatch.setattr(hift_streams, "SHORTEST_BUCKET", 24)
-    hift, scripts, graphs = Hift.load(*parts(variant)), crowd()[1:], Replayed()
-    eager = together(HiftStreams(hift, 8, Graphs()), scripts)
-    for found, expected in zip(together(HiftStreams(hift, 8, graphs), scripts), eager, strict=True):
+@pytest.mark.parametrize(
+    "recorder", [padded, watched, pytest.param(traced, marks=pytest.mark.full)]
+)
+def test_graphs_equal_eager(variant, recorder, small_buckets):
+    hift, scripts = network(variant), [*crowd()[1:], cut(mel_of(80), [70])]
+    speaker = Speaker(hift, recorder)
+    if recorder is traced:  # As on CUDA, every bucket is recorded from zeros.
+        with torch.inference_mode():
+            for stage in speaker.streams.stages:
+                for size in stage.buckets:
+                    program = Program()
+                    program.add(stage, size, *stage.blank(size))
+                    speaker.executor.run(program)
+    eager = together(Speaker(hift), scripts)
+    for found, expected in zip(together(speaker, scripts), eager, strict=True):
         close(found, expected)
-    function, (*args, _) = graphs.calls["_speak"]
-    before = tree_map_only(torch.Tensor, torch.clone, args)
-    for opening in (True, False):
-        with Watch("cpu"):
-            function(*args, opening)
-    torch.testing.assert_close(args, before, atol=0, rtol=0)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("variant", TINY)
-def test_a_trace_serves_pieces_of_other_lengths(variant):
-    hift, graphs = Hift.load(*parts(variant)), ShapeGraphs()
-    graphs.use(traced)
-    streams = HiftStreams(hift, 8, graphs)
-    for script in crowd():
-        close(alone(hift, script, streams), alone(hift, script))
-    assert graphs.recorder and len(graphs._graphs) == 2
+def test_a_call_of_zeros_changes_no_slot(variant, small_buckets):
+    hift, (first, last) = network(variant), cut(mel_of(20), [10])
+    speaker, program = Speaker(hift), Program()
+    [start] = speaker([first])
+    for stage in speaker.streams.stages:
+        program.add(stage, stage.buckets[0], *stage.blank(stage.buckets[0]))
+    with torch.inference_mode():
+        speaker.executor.run(program)
+    close(np.concatenate([start, *speaker([last])]), alone(hift, [first, last]), 0)
+
+
+@pytest.mark.parametrize("variant", TINY)
+def test_any_work_fits_few_buckets_and_planning_it_runs_no_tensor_op(variant):
+    streams, program = HiftStreams(network(variant), 70, torch.empty(71, 1, 80)), Program()
+    totals = np.array([12_000, 2047, 2048, 2049, *range(66)])
+    yes, ones = np.ones(70, bool), np.ones(70)
+    with Ops() as ops:
+        pieces = HiftPieces(np.arange(70), yes, yes, totals, totals, ones, totals, ones)
+        begins, ends = streams.plan(pieces, program)
+    assert not ops.counts and sum(len(stage.buckets) for stage in streams.stages) <= 26
+    assert np.array_equal(ends - begins, totals * HOP) and ends.max() <= program.output_rows * HOP
+    for stage, size, inputs in program.calls:
+        most = stage.buckets[-1]
+        assert size <= most and len(inputs[0]) <= len(stage.blank(most)[0])
 
 
 @pytest.mark.parametrize("variant", TINY)
 def test_sixteen_bits_reach_only_the_decoder(variant):
     exact, pieces = network(variant), cut(mel_of(16), [8])
     hift = Hift.load(*parts(variant)).to("cpu", torch.bfloat16)
-    torch.testing.assert_close(hift.exact.state_dict(), exact.exact.state_dict(), atol=0, rtol=0)
-    assert hift.decoder.pre.weight.dtype == torch.bfloat16
-    assert 0 <= hift.slot_bytes - sum(tails.nbytes for tails in hift.new_tails(1)) < 2**13
+    for name, tensor in hift.state_dict().items():
+        if name.startswith("decoder."):
+            assert tensor.dtype == torch.bfloat16
+        else:
+            torch.testing.assert_close(tensor, exact.state_dict()[name], atol=0, rtol=0)
     found, expected = alone(hift, pieces), alone(exact, pieces)
     assert np.std(found - expected) < 0.05 * np.std(expected)
     assert {tensor.device.type for tensor in hift.to("meta").state_dict().values()} == {"meta"}
+
+
+def peak_bytes(function):
+    with profile(profile_memory=True) as profiler:
+        function()
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
+
+
+@pytest.mark.parametrize("variant", TINY + REAL)
+def test_the_declared_memory_is_true(variant, small_buckets, monkeypatch):
+    monkeypatch.setattr(hift_network, "MOST_FRAMES", 64)
+    hift = network(variant)
+    few, more = (peak_bytes(lambda slots=slots: hift.new_state(slots)) for slots in (1, 4))
+    assert more - few == 3 * hift.slot_bytes
+    speaker, pieces = Speaker(hift), cut(mel_of(127))
+    peak = peak_bytes(lambda: speaker(pieces))
+    print(peak, hift.working_bytes(127))
+    assert peak <= hift.working_bytes(127) <= 2 * peak
 
 
 def test_the_older_spelling_of_a_checkpoint_loads_alike():
@@ -247,11 +356,12 @@ def test_the_older_spelling_of_a_checkpoint_loads_alike():
     ("spoil", "message"),
     [
         (lambda config, weights: weights.pop("conv_pre.bias"), "lacks conv_pre.bias"),
-        (lambda config, weights: weights.pop("ups.1.bias"), "lacks the tensor .*1.up.conv.bias"),
+        (lambda config, weights: weights.pop("ups.1.bias"), "lacks the tensor .*1.up.bias"),
         (lambda config, weights: weights.update(extra=torch.ones(1)), "unexpected tensor, extra"),
         (lambda config, weights: config.pop("nsf_alpha"), "lacks nsf_alpha"),
         (lambda config, weights: config.update(nb_harmonics=7), "has shape"),
         (lambda config, weights: config["upsample_rates"].append(2), "each upsample rate"),
+        (lambda config, weights: config.update(upsample_kernel_sizes=[16, 11, 9]), "has shape"),
         (lambda config, weights: config["istft_params"].update(n_fft=32), "n_fft 16"),
     ],
 )
@@ -265,4 +375,5 @@ def test_a_checkpoint_that_does_not_fit_is_refused(spoil, message):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_snake_with_an_alpha_of_zero_is_the_identity(dtype):
     x = torch.tensor([[1.5, 1.5]], dtype=dtype)
-    close(snake(x, torch.tensor([0, 2], dtype=dtype)), [[1.5, 1.5 + np.sin(3) ** 2 / 2]], 1e-3)
+    snake = Activation(snake=torch.tensor([0, 2], dtype=dtype))
+    close(snake(x), [[1.5, 1.5 + np.sin(3) ** 2 / 2]], 1e-3)
