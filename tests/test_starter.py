@@ -5,14 +5,22 @@ import json
 import random
 import shutil
 from base64 import b64decode
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
+from graphing import Ops, decode, executor_for, padded, skipped, traced, watched
 from listening import SENTENCES, misheard, word_error_rate
-from standins import hear, run
+from standins import hear, randomised, run
 
 from stretto.engine import Engine, InputError, LoadError, Request
+from stretto.models.contract import Chunk, Chunks
+from stretto.models.layers.vits import Vits, VitsConfig
+from stretto.models.program import Program, Stage
 from stretto.models.starter import model, tokens
+from stretto.models.starter.vocoder import StarterVocoder
 
 LONG = SENTENCES[11]
 WORDS = [
@@ -74,7 +82,7 @@ def test_streamed_and_batched_equal_whole_and_alone(starter):
         np.testing.assert_allclose(streamed, whole, atol=1e-3, rtol=0)
 
 
-def test_the_decoder_speaks_every_phone_in_order_and_stops(starter):
+def test_the_decoder_speaks_every_phone_in_order_and_stops(starter, monkeypatch):
     texts = [
         "Oh.",
         "I",
@@ -88,19 +96,80 @@ def test_the_decoder_speaks_every_phone_in_order_and_stops(starter):
     places = {}
 
     class Recording:
-        def decode(self, chunks):
-            places.update({chunk.prompt: tokens.decode(chunk.tokens[:, 0])[0] for chunk in chunks})
-            return [np.ones(1, np.float32)] * len(chunks)
+        hop = 1
+        stages = (Stage(lambda size: torch.ones(size, 1), [64], lambda _: [], outputs=True),)
+
+        def plan(self, chunks, program):
+            codes = np.split(chunks.tokens[:, 0], chunks.offsets[1:])
+            for prompt, own in zip(chunks.prompts, codes, strict=True):
+                places[prompt] = tokens.decode(own)[0]
+            begins = program.add(*self.stages, len(codes)) + np.arange(len(codes))
+            return begins, begins + 1
+
+    monkeypatch.setattr(starter, "vocoder", lambda slots: Recording())
 
     async def scenario(engine):
-        [runner] = engine._worker.runners.values()
-        runner.vocoder.decode = Recording().decode
+        places.clear()  # of the warm-up
         await asyncio.gather(*(engine.synthesize(Request(text=text, seed=0)) for text in texts))
 
     run(starter, scenario)
     assert len(places) >= len(texts)
     for prompt, spoken in places.items():
         assert spoken[np.diff(spoken, prepend=-1) != 0].tolist() == [*range(len(prompt.phones))]
+
+
+def small_vocoder(starter, slots):
+    """The trained refiner before a small VITS, with every slot full of NaN."""
+    config = VitsConfig(32, (2,), (4,), (3,), ((1,),), False, hidden=16, couplings=1)
+    vocoder = StarterVocoder(starter.refiner, randomised(Vits(config)), slots)
+    vocoder.scripts[:] = vocoder.streams.tails.data[1:] = torch.nan
+    return vocoder
+
+
+def segment(starter, slot, phones, speed, cuts):
+    """The chunks of a script whose phones last 1, 2, 3, ... tokens."""
+    prompt = starter.prompt([("S", "IY1") * (phones // 2)], speed)
+    codes = tokens.encode(1 + np.arange(len(prompt.phones)) % tokens.LONGEST_PHONE)[:, None]
+    return [
+        Chunk(slot, prompt, codes[:stop], start, stop, index == len(cuts), slot, 0.5)
+        for index, (start, stop) in enumerate(pairwise([0, *cuts, len(codes)]))
+    ]
+
+
+@pytest.mark.parametrize("recorder", [None, padded, watched, traced])
+def test_chunks_in_a_batch_and_in_graphs_equal_each_segment_whole(starter, recorder):
+    plans = [(2, 0.25, [3, 10]), (10, 1, [7, 75]), (8, 4, [30, 31]), (4, 1.7, [1, 2, 21])]
+    vocoder = small_vocoder(starter, len(plans))
+    vocoder.read_stage = replace(vocoder.read_stage, buckets=[64])
+    vocoder.streams.stage = replace(vocoder.streams.stage, buckets=[192])
+    vocoder.stages = [vocoder.read_stage, vocoder.streams.stage]
+    executor = executor_for(vocoder, recorder)
+    queues = [segment(starter, slot, *plan) for slot, plan in enumerate(plans)]
+    heard, late = [[] for _ in plans], [queues[3], queues[0]]
+    queues = queues[1:3]
+    while batch := [queue.pop(0) for queue in queues if queue]:
+        for chunk, audio in zip(batch, decode(vocoder, batch, executor), strict=True):
+            heard[chunk.slot].append(audio)
+        queues, late = queues + late, []
+    for slot, (phones, speed, _) in enumerate(plans):
+        [whole] = decode(vocoder, segment(starter, slot, phones, speed, []))
+        assert whole.std() > 0.01
+        np.testing.assert_allclose(np.concatenate(heard[slot]), whole, atol=1e-4)
+
+
+def test_the_longest_segments_fit_the_buckets_and_their_plan_runs_no_tensor_op(starter):
+    speeds = [0.25, 1, *[4] * 68]
+    vocoder, program = small_vocoder(starter, len(speeds)), Program()
+    codes = np.zeros((tokens.LONGEST_SEGMENT, 1), np.int64)
+    prompts = [starter.prompt([("S",) * (tokens.PLACES - 2)], speed) for speed in speeds]
+    chunks = [Chunk(i, p, codes, 0, len(codes), True, 0, 0.5) for i, p in enumerate(prompts)]
+    with Ops() as ops:
+        begins, ends = vocoder.plan(Chunks.of(chunks), program)
+    assert not ops.counts
+    frames = tokens.FRAMES_PER_TOKEN * len(codes)
+    assert (ends - begins).tolist() == [vocoder.hop * frames / speed for speed in speeds]
+    with torch.inference_mode():
+        assert executor_for(vocoder, skipped).run(program).numel() >= ends.max()
 
 
 def test_speed_scales_the_length(starter):

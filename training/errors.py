@@ -1,18 +1,22 @@
 """Where the starter's word errors come from: each stage puts one more of our parts in place.
 
-Run it with PYTHONPATH=tests, for the tests' sentences and listener.
+Run it with PYTHONPATH=tests, for the tests' sentences, listener and way to run a vocoder.
 """
 
 import argparse
 
+import numpy as np
 import torch
 from dataset import make_example
+from graphing import decode
 from listening import SENTENCES, misheard
 from teacher import Teacher
 
 from stretto.engine import Engine, Request
-from stretto.models.contract import Audio, Chunk, Graphs
-from stretto.models.layers.vits_streams import Piece
+from stretto.models.contract import Audio, Chunk, Chunks
+from stretto.models.layers.vits import Vits
+from stretto.models.layers.vits_streams import VitsStreams
+from stretto.models.program import Ints, Program
 from stretto.models.registry import Loader
 from stretto.models.starter.model import DEFAULTS, Starter
 from stretto.models.text import en
@@ -20,22 +24,31 @@ from stretto.models.text import en
 STAGES = ("teacher", "tokens", "refiner", "decoder")
 
 
+class GivenPrior:
+    """A vocoder for one whole segment, which speaks this prior in place of the refiner's."""
+
+    def __init__(self, vits: Vits, prior: torch.Tensor) -> None:
+        self.streams = VitsStreams(vits, 1, lambda _, frames: (prior[frames], None), lambda *_: [])
+        self.hop, self.ends = vits.hop, np.array([len(prior)])
+
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        return self.streams.plan(chunks, chunks.starts, self.ends, lambda _: [], program)
+
+
 @torch.inference_mode()
 def speak(model: Starter, teacher: Teacher, stage: str, text: str, seed: int) -> Audio:
     words = en.pronounce(en.normalize(text))
     example = make_example(teacher, words)
-    tokens, vocoder = example.tokens.numpy()[:, None], model.vocoder(1, Graphs())
-    chunk = Chunk(
-        0, model.prompt(words, 1), tokens, 0, len(tokens), True, seed, DEFAULTS.noise_scale
-    )
+    tokens, prompt = example.tokens.numpy()[:, None], model.prompt(words, 1)
+    chunks = [Chunk(0, prompt, tokens, 0, len(tokens), True, seed, DEFAULTS.noise_scale)]
     if stage == "refiner":
-        return vocoder.decode([chunk])[0]
+        return decode(model.vocoder(1), chunks)[0]
     if stage == "tokens":  # the teacher's prior, with its timing rounded to whole tokens
         prior = example.priors[example.symbols].float()
     else:
         priors, frames = teacher.read(teacher.symbols(words)[0])
         prior = torch.from_numpy(priors.repeat(frames, axis=0))
-    return vocoder.streams.decode([Piece(chunk, prior, 0)])[0]
+    return decode(GivenPrior(model.vits, prior), chunks)[0]
 
 
 def main() -> None:

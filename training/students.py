@@ -9,11 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 from stretto.models.gpt_sovits.t2s import T2S
 from stretto.models.layers.positions import sinusoids
 from stretto.models.starter import tokens
-from stretto.models.starter.refiner import Refiner
+from stretto.models.starter.refiner import GAP, Refiner
 from stretto.models.starter.tokens import DECODER, END, LONGEST_PHONE, PLACES
 
 GUIDED_PLACES = (0, 1, 2)  # the first layer's heads are pulled this far ahead of the spoken phone
-GAP = 4  # between packed scripts: the reach of the refiner's widest convolution
 
 
 class DecoderStudent(nn.Module):
@@ -89,8 +88,8 @@ class DecoderStudent(nn.Module):
 
 def refiner_losses(refiner: Refiner, batch: list[Example]) -> dict[str, Tensor]:
     """The distance from the teacher's prior, with the mean's counted in standard deviations."""
-    packed = torch.cat([F.pad(e.script, (0, GAP), value=-1) for e in batch])[None]
-    read = refiner.read(packed.clamp(min=0), packed >= 0)[0]
+    packed = torch.cat([F.pad(e.script, (0, GAP), value=-1) for e in batch])
+    read = refiner.read(packed.clamp(min=0), packed >= 0)
     timings, offset = [], 0
     for example in batch:
         places, before, after = map(torch.from_numpy, tokens.decode(example.tokens.numpy()))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints import hub
@@ -18,10 +18,10 @@ from stretto.models.checkpoints.weights import (
     under,
     weight_bytes,
 )
-from stretto.models.contract import Cadence, Graphs, Model, Span, Spec
+from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder, T2SPrompt
-from stretto.models.layers.streaming import tile_convolutions
+from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.source import Source
@@ -90,7 +90,7 @@ class Starter(Model):
                 )
 
     def prompt(self, words: list[Word], speed: float, pause: float | None = None) -> T2SPrompt:
-        script = torch.tensor(tokens.script_ids(words))
+        script = np.array(tokens.script_ids(words), np.int64)
         seconds = tokens.FRAMES_PER_TOKEN * self.vits.hop / piper.SAMPLE_RATE
         if pause is None:
             pause = (CLAUSE_PAUSE if words[-1] == (",",) else SENTENCE_PAUSE) / speed
@@ -108,8 +108,8 @@ class Starter(Model):
     def decoder(self, rows: int) -> T2SDecoder:
         return T2SDecoder(self.t2s, rows)
 
-    def vocoder(self, slots: int, graphs: Graphs) -> StarterVocoder:
-        return StarterVocoder(self.refiner, self.vits, slots, graphs)
+    def vocoder(self, slots: int) -> StarterVocoder:
+        return StarterVocoder(self.refiner, self.vits, slots)
 
 
 def _is_mark(word: Word) -> bool:

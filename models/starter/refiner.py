@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -9,6 +10,8 @@ from stretto.models.starter.tokens import FRAMES_PER_TOKEN, LONGEST_PHONE, SCRIP
 
 WIDTH = 192
 CHANNELS = 192  # of the prior
+CONTEXT_TAPS = (3, 5, 5, 7, 9, 9)
+GAP = max(CONTEXT_TAPS) // 2  # between scripts that are read together, so that none sees another
 
 
 class Mixer(nn.Module):
@@ -32,16 +35,16 @@ class Refiner(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.phones = nn.Embedding(SCRIPT_IDS, WIDTH)
-        self.context = nn.ModuleList(Mixer(taps) for taps in (3, 5, 5, 7, 9, 9))
+        self.context = nn.ModuleList(Mixer(taps) for taps in CONTEXT_TAPS)
         self.timing = nn.Embedding(LONGEST_PHONE**2, WIDTH)
         self.frames = nn.Sequential(Mixer(), Mixer(), nn.LayerNorm(WIDTH))
         self.prior = nn.Linear(WIDTH, FRAMES_PER_TOKEN * 2 * CHANNELS)
 
     def read(self, scripts: Tensor, inside: Tensor) -> Tensor:
-        """[batch, places] ids, padded where `inside` is false -> [batch, places, width]."""
+        """Scripts end to end, with gaps of `GAP` where `inside` is false -> [places, width]."""
         x = self.phones(scripts)
         for block in self.context:
-            x = block(x * inside[..., None])
+            x = block(torch.where(inside[:, None], x, 0))
         return x
 
     def forward(self, phones: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -2,63 +2,102 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from stretto.models.contract import Audio, Chunk, Graphs
+from stretto.models.contract import Chunks
 from stretto.models.gpt_sovits.t2s import T2SPrompt
-from stretto.models.layers.padding import padded
+from stretto.models.layers.packing import Packing, ranges
 from stretto.models.layers.vits import Vits
-from stretto.models.layers.vits_streams import Piece, VitsStreams
+from stretto.models.layers.vits_streams import VitsStreams
+from stretto.models.program import Array, Ints, Program, Stage, buckets, zeros
 from stretto.models.starter import tokens
-from stretto.models.starter.refiner import WIDTH, Refiner
-from stretto.models.starter.tokens import FRAMES_PER_TOKEN, PLACES
+from stretto.models.starter.refiner import GAP, WIDTH, Refiner
+from stretto.models.starter.tokens import FRAMES_PER_TOKEN, LONGEST_PHONE, PLACES
+
+SCRIPT_BUCKETS = buckets(128, 4096)
+MOST_TOKENS_PER_FRAME = 2  # at the fastest speed
 
 
 class StarterVocoder:
     """The contract's `Vocoder`. Its stream equals its whole audio, however it is chunked."""
 
-    def __init__(self, refiner: Refiner, vits: Vits, slots: int, graphs: Graphs) -> None:
-        self.refiner = refiner
-        self.streams = VitsStreams(vits, slots, graphs)
-        self.scripts = refiner.prior.weight.new_empty(slots, PLACES, WIDTH)
+    def __init__(self, refiner: Refiner, vits: Vits, slots: int) -> None:
+        self.refiner, self.hop = refiner, vits.hop
+        self.streams = VitsStreams(vits, slots, self._prior, self._blank)
+        # `PLACES` rows for each slot's script as the refiner has read it, after as many of scratch.
+        self.scripts = refiner.prior.weight.new_zeros((1 + slots) * PLACES, WIDTH)
+        self.read_stage = Stage(self._read, SCRIPT_BUCKETS, lambda size: [zeros(size, 2)])
+        self.stages = [self.read_stage, self.streams.stage]
 
     @staticmethod
     def slot_bytes(vits: Vits) -> int:
-        return (vits.tail_size + PLACES * WIDTH) * vits.pre.weight.element_size()
+        return VitsStreams.slot_bytes(vits) + PLACES * WIDTH * vits.pre.weight.itemsize
 
-    def decode(self, chunks: Sequence[Chunk]) -> list[Audio]:
-        if opening := [chunk for chunk in chunks if chunk.start == 0]:
-            self._read_scripts(opening)
-        timings = np.concatenate([_timings(chunk) for chunk in chunks], axis=1)
-        slots, places, before, after = torch.from_numpy(timings).to(self.scripts.device)
-        priors = self.refiner(self.scripts[slots, places], before, after)
-        sizes = [FRAMES_PER_TOKEN * (chunk.stop - chunk.start) for chunk in chunks]
-        return self.streams.decode(list(map(_at_speed, chunks, priors.split(sizes))))
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        scripts = [prompt.phones for prompt in cast(Sequence[T2SPrompt], chunks.prompts)]
+        lengths, bases = np.array(list(map(len, scripts))), (1 + chunks.slots) * PLACES
+        if len(new := np.flatnonzero(chunks.starts == 0)):
+            self._plan_reads([scripts[index] for index in new], lengths[new], bases[new], program)
 
-    def _read_scripts(self, chunks: Sequence[Chunk]) -> None:
-        phones = [cast(T2SPrompt, chunk.prompt).phones for chunk in chunks]
-        read = self.refiner.read(*padded(phones, self.scripts.device, Graphs()))
-        self.scripts[[chunk.slot for chunk in chunks], : read.shape[1]] = read
+        timings = _timings(chunks, lengths, bases)
+        offsets = [0, *(chunks.stops - chunks.starts).cumsum().tolist()]
+        edges = FRAMES_PER_TOKEN * np.stack([chunks.starts, chunks.stops], 1)
+        firsts, ends = np.ceil(edges.T / chunks.speeds).astype(np.int64)
+
+        def inputs(part: slice) -> Sequence[Array]:
+            own = timings[offsets[part.start] : offsets[part.stop]]
+            # Frames that only flush the lag still need a token to point at.
+            return own if len(own) else zeros(1, 3), edges[part], chunks.speeds[part]
+
+        return self.streams.plan(chunks, firsts, ends, inputs, program)
+
+    def _plan_reads(
+        self, scripts: Sequence[Ints], lengths: Ints, bases: Ints, program: Program
+    ) -> None:
+        for part in self.read_stage.cut(lengths + GAP):
+            sizes = lengths[part]
+            ends = (sizes + GAP).cumsum()
+            table, places = zeros(ends[-1], 2), ranges(ends - GAP - sizes, sizes)
+            table[places, 0] = np.concatenate(scripts[part])
+            table[places, 1] = ranges(bases[part], sizes)
+            program.add(self.read_stage, len(table), table)
+
+    def _read(self, size: int, table: Tensor) -> None:
+        """A row of the table is a phone and its row of `scripts`, or zeros between scripts."""
+        phones, rows = table.unbind(1)
+        self.scripts.index_copy_(0, rows, self.refiner.read(phones, rows > 0))
+
+    def _blank(self, frames: int, chunks: int) -> Sequence[Array]:
+        most_tokens = MOST_TOKENS_PER_FRAME * (frames + chunks)
+        return zeros(most_tokens, 3), zeros(chunks, 2), zeros(chunks, dtype=np.float64)
+
+    def _prior(
+        self, packing: Packing, frames: Tensor, timings: Tensor, edges: Tensor, speeds: Tensor
+    ) -> tuple[Tensor, None]:
+        """Speed drops or repeats frames of the prior, which changes the pace and leaves the pitch.
+
+        `edges` has each chunk's first and end frame at normal speed.
+        """
+        rows, before, after = timings.unbind(1)
+        priors = self.refiner(self.scripts.index_select(0, rows), before, after)
+        starts, stops = edges.unbind(1)
+        shifts, owners = (stops - starts).cumsum(0) - stops, packing.owners
+        sources = torch.clamp((frames * speeds[owners]).long(), starts[owners], stops[owners] - 1)
+        return priors.index_select(0, (sources + shifts[owners]).clamp_(min=0)), None
 
 
-def _timings(chunk: Chunk) -> tokens.Ints:
-    """Rows of slot, place, and tokens of that phone before and after, for each of the chunk's."""
-    places, before, after = tokens.decode(chunk.tokens[: chunk.stop, 0])
-    places = places.clip(max=len(cast(T2SPrompt, chunk.prompt).phones) - 1)
-    return np.stack([np.full_like(places, chunk.slot), places, before, after])[:, chunk.start :]
-
-
-def _at_speed(chunk: Chunk, prior: torch.Tensor) -> Piece:
-    """Drop or repeat frames of the prior, which changes the pace and leaves the pitch."""
-    speed = chunk.prompt.cadence.speed
-    start, stop = FRAMES_PER_TOKEN * chunk.start, FRAMES_PER_TOKEN * chunk.stop
-    first, end = math.ceil(start / speed), math.ceil(stop / speed)
-    if speed != 1:
-        sources = (np.arange(first, end) * speed).astype(np.int64).clip(start, stop - 1)
-        prior = prior[torch.from_numpy(sources - start)]
-    return Piece(chunk, prior, first)
+def _timings(chunks: Chunks, lengths: Ints, bases: Ints) -> Ints:
+    """For each new token: its row of `scripts`, and its phone's tokens before and after."""
+    counts = chunks.stops - chunks.starts
+    earlier = np.minimum(chunks.starts, LONGEST_PHONE - 1)  # enough to find where a phone began
+    sizes = earlier + counts
+    codes = chunks.tokens[ranges(chunks.offsets + chunks.starts - earlier, sizes), 0]
+    # With rows for places, no phone runs on from one chunk into the next.
+    rows, before, after = tokens.decode(codes + (bases * LONGEST_PHONE).repeat(sizes))
+    rows = np.minimum(rows, (bases + lengths - 1).repeat(sizes))
+    return np.stack([rows, before, after], 1)[ranges(sizes.cumsum() - counts, counts)]
