@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from floors import measure_machine, medians
+from graphing import decode
 from standins import SAMPLING, noise_sovits, published_t2s, t2s_prompt
 from torch.nn import functional as F
 
@@ -10,7 +11,7 @@ from stretto.engine import Request
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import Chunk
 
 POSITIONS, ROUNDS = 240, 40
 TOKENS = 100  # 4 s
@@ -44,7 +45,7 @@ def step(model, plain, size, bandwidth, rate):
 
 def vocoder(model, rate):
     tokens = np.random.default_rng(0).integers(1024, size=(TOKENS, 1))
-    decoder, audio = model.vocoder(1, Graphs()), {}
+    decoder, audio = model.vocoder(1), {}
 
     def speak(stream):
         """In the engine's chunks."""
@@ -54,7 +55,8 @@ def vocoder(model, rate):
         while start < TOKENS:
             stop = min(start + sizes[min(len(parts), len(sizes) - 1)], TOKENS)
             known = tokens[:stop] if stream else tokens
-            parts += decoder.decode([Chunk(0, prompt, known, start, stop, stop == TOKENS, 0, 0.5)])
+            chunk = Chunk(0, prompt, known, start, stop, stop == TOKENS, 0, 0.5)
+            parts += decode(decoder, [chunk])
             start = stop
         audio[stream] = np.concatenate(parts)
 

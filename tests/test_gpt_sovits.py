@@ -3,19 +3,22 @@
 import asyncio
 import random
 from dataclasses import replace
+from itertools import pairwise, zip_longest
 
 import numpy as np
 import pytest
 import torch
+from graphing import Ops, decode, executor_for, traced, watched
 from standins import REFERENCE, hear, random_request, run, watch_plans
 
 from stretto.engine import InputError, Request, Voice, decode_clip
 from stretto.engine.scheduling.pace import Rate
 from stretto.engine.scheduling.plans import Prefill, Step
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import MOST_VOCODER_GRAPHS, Chunk, Chunks
+from stretto.models.gpt_sovits import model as model_module
 from stretto.models.gpt_sovits.conditioning import Phones, Reference
-from stretto.models.layers.padding import padded
-from stretto.models.layers.streaming import Carry, Signal
+from stretto.models.gpt_sovits.vocoder import MOST_PHONES, MOST_TOKENS
+from stretto.models.program import Program
 from stretto.models.registry import Loader
 from stretto.models.voice import Clip, default_voice
 
@@ -37,41 +40,53 @@ def tiny(checkpoint):
     return Loader("cpu").load(str(checkpoint("tiny")))
 
 
-@torch.inference_mode()
+def prompt_for(model, phones, timbre, **fields):
+    phones = Phones(phones.astype(np.int64))
+    reference = Reference(phones, phones.ids, timbre[None].astype(np.float32))
+    return model.prompt(phones, reference, Request(text="prepared", **{"stream": False} | fields))
+
+
+def chunks_of(slot, prompt, tokens, sizes, noise_scale=0):
+    tokens, stops = tokens.astype(np.int64)[:, None], np.cumsum(sizes).tolist()
+    return [
+        Chunk(
+            slot, prompt, tokens[:stop] if prompt.streamed else tokens,
+            start, stop, stop == len(tokens), len(tokens), noise_scale,
+        )
+        for start, stop in pairwise([0, *stops])
+    ]  # fmt: skip
+
+
 def vocode(model, recorded, sizes, **fields):
     """The recorded tokens' audio, in chunks of these sizes."""
-    phones = Phones(torch.tensor(recorded["phone_ids"]).long())
-    reference = Reference(phones, phones.ids, torch.tensor(recorded["ge"]))
-    request = Request(text="prepared", **{"stream": False} | fields)
-    prompt, vocoder = model.prompt(phones, reference, request), model.vocoder(1, Graphs())
-    tokens, start, parts = recorded["tokens"].astype(np.int64)[:, None], 0, []
-    for stop in np.cumsum(sizes).tolist():
-        known = tokens[:stop] if request.stream else tokens
-        parts += vocoder.decode([Chunk(0, prompt, known, start, stop, stop == len(tokens), 0, 0)])
-        start = stop
-    return np.concatenate(parts)
+    prompt = prompt_for(model, recorded["phone_ids"], recorded["ge"], **fields)
+    vocoder, chunks = model.vocoder(1), chunks_of(0, prompt, recorded["tokens"], sizes)
+    return np.concatenate([decode(vocoder, [chunk])[0] for chunk in chunks])
+
+
+def random_segment(model, seed, slot, phones, sizes, **fields):
+    """Its chunks, with a timbre of its own and with noise."""
+    rng = np.random.default_rng(seed)
+    prompt = prompt_for(model, rng.integers(700, size=phones), rng.normal(size=512), **fields)
+    return chunks_of(slot, prompt, rng.integers(1024, size=sum(sizes)), sizes, 0.5)
+
+
+def alone(model, segment):
+    vocoder = model.vocoder(1)
+    return np.concatenate([decode(vocoder, [chunk._replace(slot=0)])[0] for chunk in segment])
 
 
 @pytest.mark.parametrize("name", ["tiny", *REAL_SIZES])
-@torch.inference_mode()
 def test_sovits_meets_its_recordings(name, checkpoint):
     model = Loader("cpu").load(str(checkpoint(name)))
     recorded = np.load(REFERENCE / f"recorded/sovits_{name}.npz")
-    tolerance = 1e-3 if "Pro" in name else 2e-4
-    phones, tokens = (
-        padded([torch.tensor(recorded[key]).long()], "cpu", Graphs())
-        for key in ("phone_ids", "tokens")
-    )
-    timbre = torch.tensor(recorded["ge"])[None]
-    prior = model.encoder(*tokens, model.encoder.read(*phones), phones[1], timbre)
-    mean, log_std = prior.chunk(2, dim=2)
-    lag = sum(coupling.lag for coupling in model.vits.flow)
-    signal = Signal(torch.nn.functional.pad(mean, (0, 0, 0, lag)), torch.tensor([lag]))
-    carry = Carry(torch.zeros(1, model.vits.tail_size), opening=True)
-    for coupling in model.vits.flow:
-        signal = coupling(signal, carry, timbre)
-    for key, found in {"prior_mean": mean, "prior_log_std": log_std, "z": signal.values}.items():
-        np.testing.assert_allclose(found[0].T[::8], recorded[key], atol=tolerance, rtol=0)
+    tolerance, flow, outputs = 1e-3 if "Pro" in name else 2e-4, model.vits.flow, []
+    for network in (model.encoder, flow):
+        network.register_forward_hook(lambda *io: outputs.append(io[2].clone()))
+    vocode(model, recorded, [len(recorded["tokens"])])
+    (mean, log_std), z = outputs[0].chunk(2, dim=1), outputs[1][flow.lag :][: len(outputs[0])]
+    for key, found in {"prior_mean": mean, "prior_log_std": log_std, "z": z}.items():
+        np.testing.assert_allclose(found.T[::8], recorded[key], atol=tolerance, rtol=0)
 
     for key, speed in {"waveform": 1, "waveform_speed_1_25": 1.25}.items():
         audio = vocode(model, recorded, [len(recorded["tokens"])], speed=speed)
@@ -89,6 +104,84 @@ def test_chunks_neither_repeat_nor_drop_samples(tiny, speed):
     assert vocode(tiny, recorded, sizes, speed=speed, stream=True).shape == whole.shape
 
 
+@pytest.mark.parametrize("recorder", [None, watched], ids=["eager", "in buckets"])
+def test_a_batch_equals_its_segments_alone_whatever_else_the_pools_hold(tiny, recorder):
+    segments = [
+        random_segment(tiny, 0, 3, 40, [26, 3], stream=True),
+        random_segment(tiny, 1, 0, 1, [1]),
+        random_segment(tiny, 2, 2, 30, [9, 4], speed=1.7),
+    ]
+    broken = random_segment(tiny, 3, 1, 5, [2, 2], stream=True, speed=0.8)
+    broken[0].prompt.timbre[:] = np.nan
+    vocoder = tiny.vocoder(4)
+    for pool in (vocoder.texts, vocoder.priors):
+        pool.fill_(torch.nan)
+    executor, heard = executor_for(vocoder, recorder), {slot: [] for slot in range(4)}
+    for turn in zip_longest(*segments, broken):
+        batch = [chunk for chunk in turn if chunk]
+        for chunk, samples in zip(batch, decode(vocoder, batch, executor), strict=True):
+            heard[chunk.slot].append(samples)
+    for segment in segments:
+        audio = np.concatenate(heard[segment[0].slot])
+        np.testing.assert_allclose(audio, alone(tiny, segment), atol=1e-4, rtol=0, equal_nan=False)
+
+
+@pytest.mark.full
+def test_stages_traced_once_serve_other_lengths_speeds_and_voices(tiny):
+    vocoder = tiny.vocoder(2)
+    executor = executor_for(vocoder, traced)
+    decode(vocoder, random_segment(tiny, 0, 0, 20, [12]), executor)
+    segment = random_segment(tiny, 1, 1, 33, [17], stream=True, speed=1.25)
+    [audio] = decode(vocoder, segment, executor)
+    np.testing.assert_allclose(audio, alone(tiny, segment), atol=1e-4, rtol=0)
+
+
+def test_a_program_that_fails_part_way_can_be_planned_again(tiny):
+    vocoder, segment = tiny.vocoder(1), random_segment(tiny, 0, 0, 9, [26, 3], stream=True)
+    executor, parts = executor_for(vocoder), []
+    for chunk in segment:
+        vocoder.plan(Chunks.of([chunk]), program := Program())
+        with torch.inference_mode():
+            executor.run(replace(program, commits=[]))
+        parts += decode(vocoder, [chunk])
+    np.testing.assert_array_equal(np.concatenate(parts), alone(tiny, segment))
+
+
+@pytest.mark.parametrize("speed", [0.25, 4])
+@pytest.mark.parametrize("stream", [False, True])
+def test_more_than_a_batch_of_the_longest_segments_fits_the_buckets(tiny, speed, stream):
+    [chunk] = random_segment(tiny, 0, 0, MOST_PHONES, [MOST_TOKENS], speed=speed, stream=stream)
+    vocoder, program = tiny.vocoder(70), Program()
+    with Ops() as ops:
+        begins, ends = vocoder.plan(Chunks.of([chunk._replace(slot=n) for n in range(70)]), program)
+    assert not ops.counts
+    assert (ends - begins == (int(2 * MOST_TOKENS / speed) + 1) * vocoder.hop).all()
+    assert sum(len(stage.buckets) for stage in vocoder.stages) <= MOST_VOCODER_GRAPHS
+    for stage, size, inputs in program.calls:
+        blank = stage.blank(stage.buckets[-1])
+        assert size <= stage.buckets[-1]
+        assert all(len(given) <= len(room) for given, room in zip(inputs, blank, strict=True))
+
+
+def test_a_slot_takes_the_bytes_that_the_spec_says(tiny):
+    def pool_bytes(vocoder):
+        pools = vocoder.texts, vocoder.priors, vocoder.timbres.data, vocoder.streams.tails.data
+        return sum(pool.nbytes for pool in pools)
+
+    assert pool_bytes(tiny.vocoder(3)) - pool_bytes(tiny.vocoder(2)) == tiny.spec.slot_bytes
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("speed", [0.25, 0.4, 1, 4])
+def test_the_first_chunk_outlasts_the_look_ahead(tiny, device, speed, monkeypatch):
+    monkeypatch.setitem(model_module.CHUNK_TOKENS, "cpu", model_module.CHUNK_TOKENS[device])
+    sizes = next(tiny.prompts(Request(text="Hello.", speed=speed))).cadence.sizes
+    assert len(sizes) == len(model_module.CHUNK_TOKENS[device])
+    first = random_segment(tiny, 0, 0, 9, sizes, speed=speed, stream=True)[0]
+    begins, ends = tiny.vocoder(1).plan(Chunks.of([first]), Program())
+    assert ends - begins > 0.2 * tiny.spec.sample_rate
+
+
 def test_a_stream_differs_from_the_whole_only_by_what_the_prior_could_not_see(tiny, monkeypatch):
     request = Request(text="Good morning to you.", seed=0, min_new_tokens=90, max_new_tokens=90)
 
@@ -98,7 +191,7 @@ def test_a_stream_differs_from_the_whole_only_by_what_the_prior_could_not_see(ti
     streamed, whole = run(tiny, scenario)
     assert np.abs(streamed - whole).max() > 1e-3 and np.corrcoef(streamed, whole)[0, 1] > 0.9
     for name in ("encoder_ssl", "encoder2"):  # the layers that look at later frames
-        monkeypatch.setattr(getattr(tiny.encoder, name), "forward", lambda x, inside: x)
+        monkeypatch.setattr(getattr(tiny.encoder, name), "forward", lambda x, *_: x)
     np.testing.assert_allclose(*run(tiny, scenario), atol=1e-4, rtol=0)
 
 
@@ -116,7 +209,7 @@ def test_requests_that_differ_in_every_way_each_equal_their_solo_result(
     requests = [random_request(rng, "? ", 60, voice=voice) for voice in VOICES * 2]
 
     async def scenario(engine):
-        alone = [await hear(engine, request) for request in requests]
+        solo = [await hear(engine, request) for request in requests]
         plans, calls, now = watch_plans(engine), [], engine._ledger.clock()
         engine._ledger.clock = lambda: now
         for request in requests:
@@ -124,10 +217,10 @@ def test_requests_that_differ_in_every_way_each_equal_their_solo_result(
             seen = len(plans)
             while len(plans) < seen + 3 and not calls[-1].done():  # noqa: ASYNC110
                 await asyncio.sleep(0.001)
-        return await asyncio.gather(*calls), alone, plans
+        return await asyncio.gather(*calls), solo, plans
 
-    together, alone, plans = run(model, scenario, max_batch=6)
-    for audio, expected in zip(together, alone, strict=True):
+    together, solo, plans = run(model, scenario, max_batch=6)
+    for audio, expected in zip(together, solo, strict=True):
         np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
     assert sum(isinstance(plan, Prefill) and not plan.alone for plan in plans) >= 3
     assert max(len(plan.rows) for plan in plans if isinstance(plan, Step)) >= 3
@@ -135,8 +228,14 @@ def test_requests_that_differ_in_every_way_each_equal_their_solo_result(
 
 def test_only_mandarin_has_bert_features_and_voices_are_cached_by_content(tiny):
     prompt = next(tiny.prompts(Request(text="你好 hello", voice=VOICES[1], split=False)))
-    assert prompt.bert.any(dim=1).tolist().count(True) == 4
-    assert next(tiny.prompts(Request(text="Hello."))).bert is None
+    assert prompt.bert.any(axis=1).sum() == 4 and len(prompt.bert) == len(prompt.spoken)
+    assert prompt.transcript_bert is None
+    first, second = (next(tiny.prompts(Request(text=t, voice=VOICES[3]))) for t in ("Hi.", "No."))
+    assert first.bert is None and first.transcript_bert is second.transcript_bert
+    assert len(first.transcript_bert) == len(first.phones) - len(first.spoken)
+    with Ops() as ops:
+        next(tiny.prompts(Request(text="Hello.", voice=VOICES[3])))
+    assert not ops.counts
 
     reference, voice = tiny.conditioner.reference, VOICES[1]
     same = replace(voice, clip=Clip(MAIN.samples.copy(), MAIN.sample_rate))
