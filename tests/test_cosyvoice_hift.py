@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from graphing import Ops, executor_for, padded, traced, watched
+from graphing import Ops, executor_for, traced, watched
 from reference.fill import fill, fill_tensor
 from torch.nn import functional as F
 from torch.profiler import profile
@@ -261,10 +261,8 @@ def test_a_failure_leaves_every_slot_as_it_was(variant, small_buckets):
 
 
 @pytest.mark.parametrize("variant", TINY)
-@pytest.mark.parametrize(
-    "recorder", [padded, watched, pytest.param(traced, marks=pytest.mark.full)]
-)
-def test_graphs_equal_eager(variant, recorder, small_buckets):
+@pytest.mark.parametrize("recorder", [watched, pytest.param(traced, marks=pytest.mark.full)])
+def test_padded_graphs_equal_eager(variant, recorder, small_buckets):
     hift, scripts = network(variant), [*crowd()[1:], cut(mel_of(80), [70])]
     speaker = Speaker(hift, recorder)
     if recorder is traced:  # As on CUDA, every bucket is recorded from zeros.
@@ -327,15 +325,24 @@ def peak_bytes(function):
     return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
 
 
+@pytest.mark.parametrize("variant", TINY)
+def test_slot_bytes_are_what_a_slot_adds(variant):
+    def size(owner):
+        if isinstance(owner, torch.Tensor):
+            return owner.nbytes
+        return sum(map(size, getattr(owner, "__dict__", {}).values()))
+
+    hift = network(variant)
+    assert size(hift.new_state(4)) - size(hift.new_state(1)) == 3 * hift.slot_bytes
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("variant", TINY + REAL)
-def test_the_declared_memory_is_true(variant, small_buckets, monkeypatch):
+def test_working_bytes_cover_a_piece_of_several_calls(variant, small_buckets, monkeypatch):
     monkeypatch.setattr(hift_network, "MOST_FRAMES", 64)
     hift = network(variant)
-    few, more = (peak_bytes(lambda slots=slots: hift.new_state(slots)) for slots in (1, 4))
-    assert more - few == 3 * hift.slot_bytes
     speaker, pieces = Speaker(hift), cut(mel_of(127))
     peak = peak_bytes(lambda: speaker(pieces))
-    print(peak, hift.working_bytes(127))
     assert peak <= hift.working_bytes(127) <= 2 * peak
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import rename, tensor_in
+from stretto.models.checkpoints.weights import rename, tensor_in, under
 from stretto.models.cosyvoice.hift.decoder import POST_TAPS, DecoderConfig, down_taps, width_for
 from stretto.models.cosyvoice.hift.fourier import (
     BINS,
@@ -18,7 +18,7 @@ from stretto.models.cosyvoice.hift.fourier import (
     SPECTRUM_WIDTH,
     fourier_weights,
 )
-from stretto.models.cosyvoice.hift.source import PITCH_LAYERS, SourceConfig
+from stretto.models.cosyvoice.hift.source import MEL_BANDS, PITCH_LAYERS, SourceConfig
 from stretto.models.errors import LoadError
 from stretto.models.layers.packed_conv import from_transposed
 
@@ -56,10 +56,10 @@ def converted(config: DecoderConfig, weights: Mapping[str, Tensor]) -> dict[str,
             tensors[name] = tensor.mT.contiguous()
         if tensor.ndim == 3 and name.startswith("pitch."):
             tensors[name] = tensors[name].flatten(1)
-    pre = tensor_in(tensors, "decoder.pre.weight", config.width, -1, -1)
-    tensors["decoder.pre.weight"] = pre.flatten(1)[:, None]
+    tensors |= _pre(config, tensors)
     for index in range(len(config.rates)):
-        tensors |= _level(config, tensors, index)
+        tensors |= _up(config, tensors, index) | _down(config, tensors, index)
+        tensors |= _blocks(config, tensors, index)
     return tensors | _post(config, tensors) | fourier_weights()
 
 
@@ -76,30 +76,60 @@ def _names(config: DecoderConfig) -> dict[str, str]:
     return names
 
 
-def _level(config: DecoderConfig, tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
-    """The convolutions that lead into a level."""
-    up, down = (f"decoder.levels.{index}.{layer}" for layer in ("up", "down"))
-    rate, kernel = config.rates[index], config.upsample_kernels[index]
-    weight = tensor_in(tensors, f"{up}.weight", -1, -1, kernel).float()
+def _silent(config: DecoderConfig, halvings: int) -> int:
+    width = config.width >> halvings
+    return width_for(width) - width
+
+
+def _widened(tensor: Tensor, outputs: int, inputs: int = 0) -> Tensor:
+    """With zeros for more outputs, on the first axis, and if it has three, inputs on the last."""
+    if tensor.ndim == 3:
+        return F.pad(tensor, (0, inputs, 0, 0, 0, outputs))
+    return F.pad(tensor.flatten(), (0, outputs))
+
+
+def _pre(config: DecoderConfig, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    weight = tensor_in(tensors, "decoder.pre.weight", config.width, -1, MEL_BANDS)
+    layer = {"weight": weight.flatten(1)[:, None], "bias": tensors["decoder.pre.bias"]}
+    return {f"decoder.pre.{kind}": _widened(t, _silent(config, 0)) for kind, t in layer.items()}
+
+
+def _up(config: DecoderConfig, tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
+    name, rate = f"decoder.levels.{index}.up", config.rates[index]
+    inputs, outputs = _silent(config, index), _silent(config, index + 1)
+    weight = tensor_in(tensors, f"{name}.weight", -1, -1, config.upsample_kernels[index]).float()
     if config.causal:
         # CosyVoice 3 repeats each input and then convolves, which is a transposed convolution
         # with sums of the taps, in under half the multiplications.
         weight = F.pad(weight.transpose(0, 1).flip(2), (rate - 1, rate - 1))
         weight = weight.unfold(2, rate, 1).sum(3)
-    if index:
-        weight = weight / len(config.blocks)
-    weight, bias = from_transposed(weight, tensor_in(tensors, f"{up}.bias", -1), rate)
+    weight = F.pad(weight / (len(config.blocks) if index else 1), (0, 0, 0, outputs, 0, inputs))
+    bias = _widened(tensor_in(tensors, f"{name}.bias", -1), outputs)
+    weight, bias = from_transposed(weight, bias, rate)
+    return {f"{name}.weight": weight, f"{name}.bias": bias}
+
+
+def _down(config: DecoderConfig, tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
+    name, silent = f"decoder.levels.{index}.down", _silent(config, index + 1)
     taps = down_taps(math.prod(config.rates[index + 1 :]))
-    patch = tensor_in(tensors, f"{down}.weight", -1, taps, 2 * BINS).flatten(1)[:, None]
-    patch = F.pad(patch, (0, width_for(patch.shape[2]) - patch.shape[2]))
-    return {f"{up}.weight": weight, f"{up}.bias": bias, f"{down}.weight": patch}
+    weight = tensor_in(tensors, f"{name}.weight", -1, taps, 2 * BINS).flatten(1)[:, None]
+    return {
+        f"{name}.weight": _widened(weight, silent, width_for(weight.shape[2]) - weight.shape[2]),
+        f"{name}.bias": _widened(tensor_in(tensors, f"{name}.bias", -1), silent),
+    }
+
+
+def _blocks(config: DecoderConfig, tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
+    level, silent = f"decoder.levels.{index}", _silent(config, index + 1)
+    blocks = under(tensors, f"{level}.source.", f"{level}.blocks.")
+    return {name: _widened(tensor, silent, silent) for name, tensor in blocks.items()}
 
 
 def _post(config: DecoderConfig, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The last convolution, with the further channels that `SPECTRUM_WIDTH` describes."""
-    further = SPECTRUM_WIDTH - 2 * BINS
+    further, silent = SPECTRUM_WIDTH - 2 * BINS, _silent(config, len(config.rates))
     weight = tensor_in(tensors, "decoder.post.weight", 2 * BINS, POST_TAPS, -1).float()
-    weight = F.pad(weight / len(config.blocks), (0, 0, 0, 0, 0, further))
-    bias = F.pad(tensor_in(tensors, "decoder.post.bias", 2 * BINS), (0, further))
+    weight = _widened(weight / len(config.blocks), further, silent)
+    bias = _widened(tensor_in(tensors, "decoder.post.bias", 2 * BINS), further)
     bias[2 * BINS] = 1
     return {"decoder.post.weight": weight, "decoder.post.bias": bias}

@@ -79,7 +79,8 @@ class Level(nn.Module):
 
     def __init__(self, config: DecoderConfig, index: int, input_lag: int) -> None:
         super().__init__()
-        causal, width = config.causal, config.width >> (index + 1)
+        causal = config.causal
+        inputs, width = (width_for(config.width >> shift) for shift in (index, index + 1))
         up, kernel = config.rates[index], config.upsample_kernels[index]
         self.last = index + 1 == len(config.rates)
         self.rate = math.prod(config.rates[: index + 1])  # positions in a frame
@@ -89,7 +90,7 @@ class Level(nn.Module):
             taps, delay, trim = math.ceil(kernel / up), 0, (kernel - up) // 2
         lag = (input_lag + delay) * up + trim
         self.up = PackedConv(
-            2 * width, width, taps, up=up, lag=lag, delay=delay, ahead=None if causal else 0
+            inputs, width, taps, up=up, lag=lag, delay=delay, ahead=None if causal else 0
         )
         self.lag = lag = lag - self.last
 
@@ -101,16 +102,20 @@ class Level(nn.Module):
         self.near = range(first, end)  # the spectra that a frame reads, counted from its first
         self.down = PackedConv(self.patch_width, width, 1, lag=lag)
         self.source = Block(causal, width, lag, *config.source_blocks[index])
-        blocks = [Block(causal, width, lag, *shape) for shape in config.blocks]
-        self.blocks = nn.ModuleList(blocks)
-        self.reach = max(block.reach for block in blocks)
+        self.parallel = [Block(causal, width, lag, *shape) for shape in config.blocks]
+        self.blocks = nn.ModuleList(self.parallel)
+
+    def reach(self, earlier: float) -> float:
+        """How many of its positions an output depends on to each side, given that of its input."""
+        summed = max(earlier + self.up.left * self.up.up, self.source.reach + 1)
+        return summed + max(block.reach for block in self.parallel)
 
     def forward(self, x: Tensor, spectra: Tensor, layout: Layout) -> Tensor:
         """`x` has been through `up`, and `spectra` begin with the first of `near`."""
         patches = spectra.flatten(1).unfold(1, self.patch_width, 2 * BINS * self.stride)
         patches = patches[:, : self.rate].contiguous().flatten(0, 1)
         x += self.source(*self.down.both(patches, layout, self.source.entry), layout)
-        first, *others = self.blocks
+        first, *others = self.parallel
         total: Tensor = first(first.entry(x), x, layout)
         for block in others:
             total += block(block.entry(x), x, layout)
@@ -124,20 +129,18 @@ class Decoder(nn.Module):
         super().__init__()
         self.slope, self.lag = config.slope, 0
         self.before, self.after = (0, 4) if config.causal else (3, 3)  # frames of mel
-        self.pre = PackedConv((self.before + 1 + self.after) * MEL_BANDS, config.width, 1)
+        patch_width = (self.before + 1 + self.after) * MEL_BANDS
+        self.pre = PackedConv(patch_width, width_for(config.width), 1)
         levels: list[Level] = []
-        reach = float(self.before)
+        reach = float(self.before)  # in frames
         for index in range(len(config.rates)):
             levels.append(level := Level(config, index, self.lag))
             self.rate, self.lag = level.rate, level.lag
-            reach = max(
-                reach + level.up.left * level.up.up / level.rate, level.source.reach / level.rate
-            )
-            reach += level.reach / level.rate
+            reach = level.reach(reach * level.rate) / level.rate
         self.levels = nn.ModuleList(levels)
-        self.reach = math.ceil(reach + POST_TAPS / self.rate)  # in frames, at most
+        self.reach = math.ceil(reach + POST_TAPS / self.rate)  # to each side, when centred
         self.near = range(min(x.near.start for x in levels), max(x.near.stop for x in levels))
-        width = config.width >> len(levels)
+        width = width_for(config.width >> len(levels))
         self.post = _conv(config.causal, width, SPECTRUM_WIDTH, POST_TAPS, 1, self.lag)
 
     def forward(
@@ -151,7 +154,8 @@ class Decoder(nn.Module):
         for level in self.levels:
             x = level.up(x, layout)
             if level.last:
-                first, _, third = x.view(-1, self.rate, x.shape[1])[:, self.lag :][:, :3].unbind(1)
+                framed = x.view(-1, self.rate, x.shape[1])
+                first, third = framed[:, self.lag], framed[:, self.lag + 2]
                 first.copy_(torch.where(frames.places[:, None] == 0, third, first))
             near = spectra[:, level.near.start - self.near.start :]
             x = level(x, near, by_spectrum if level.last else layout)
@@ -165,6 +169,7 @@ def down_taps(stride: int) -> int:
 
 
 def width_for(channels: int) -> int:
+    """With the silent channels that make it a width which the kernels take."""
     return channels + -channels % KERNEL_WIDTH
 
 
