@@ -27,7 +27,7 @@ def aligned(width: int) -> int:
 def convert(config: VitsConfig, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Errors name a tensor as the checkpoint does."""
     checkpoint = _Checkpoint(fold_weight_norm(under(weights, "flow.", "dec.")))
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, weight, bias in (*_flow(config, checkpoint), *_generator(config, checkpoint)):
         tensors |= {f"{name}.weight": weight.contiguous(), f"{name}.bias": bias}
     if checkpoint.unread:

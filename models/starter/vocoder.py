@@ -32,7 +32,7 @@ class StarterVocoder:
         # `PLACES` rows for each slot's script as the refiner has read it, after as many of scratch.
         self.scripts = refiner.prior.weight.new_zeros((1 + slots) * PLACES, WIDTH)
         self.read_stage = Stage(self._read, SCRIPT_BUCKETS, lambda size: [zeros(size, 2)])
-        self.stages = [self.read_stage, self.streams.stage]
+        self.stages: Sequence[Stage] = [self.read_stage, self.streams.stage]
 
     @staticmethod
     def slot_bytes(vits: Vits) -> int:
