@@ -19,7 +19,8 @@ from stretto.kernels import native
 
 SIZES = (8, 16, 32)
 CACHED_BYTES = 2**18  # what one core can keep at hand
-ROWS = 12  # tiles that the matrix product takes at once, at most
+ROWS = 6  # tiles that the matrix product takes at once
+TILE_COST = 1500  # of finding a tile's inputs and outputs, in multiplications
 READ_COST = 16  # of a weight from memory, in multiplications
 TYPICAL_WORK = 2**24  # positions * inputs * outputs of a call: wide layers get few positions
 
@@ -52,7 +53,8 @@ def _cost(size: int, outputs: int, taps: int, inputs: int) -> float:
     matrix, direct = inputs * outputs, size == taps
     points, kept = taps if direct else 3 * size // 2 - 1, size - taps + 1
     transforms = 0 if direct else size * inputs + kept * outputs
-    return points * ((matrix + transforms) / kept + READ_COST * matrix**2 / TYPICAL_WORK)
+    reading = READ_COST * points * matrix**2 / TYPICAL_WORK
+    return (points * (matrix + transforms) + TILE_COST) / kept + reading
 
 
 class TiledConvolution(nn.Module):
@@ -78,9 +80,8 @@ class TiledConvolution(nn.Module):
         self.points, _, depth = matrices.shape
         self.together = self.panels.nbytes > 4 * CACHED_BYTES
         tile = self.points * (depth + native.PANEL + outputs)
-        self.block = ROWS * (
-            8 if self.together else min(max(CACHED_BYTES // 16 // tile // ROWS, 1), 8)
-        )
+        fitting = min(max(CACHED_BYTES // 16 // tile // ROWS, 2), 16)
+        self.block = ROWS * (16 if self.together else fitting)
         self.scratch = self.block * tile + 2 * self.points * native.PANEL
 
     @staticmethod

@@ -79,6 +79,18 @@ void activate(long threads, long rows, long width, const float *x, long stride,
             AT(out + row * width + c) = activated(columns, c, AT(x + row * stride + c));
 }
 
+enum { STRIP = 2 * LANES }; /* the most columns that a product makes at once */
+
+/* `strip`, for the first of so many columns. The panels of `b` are `panel_stride` apart. */
+INLINE void multiply(long rows, long columns, long depth, const float *a, long a_stride,
+                     const float *b, long b_stride, long panel_stride, float *out, long stride) {
+    long gap = STRIP > PANEL ? panel_stride : LANES;
+    if (STRIP > PANEL && columns < STRIP)
+        strip(rows, 1, depth, a, a_stride, b, b_stride, gap, FLOAT32, 0, out, stride);
+    else
+        strip(rows, 2, depth, a, a_stride, b, b_stride, gap, FLOAT32, 0, out, stride);
+}
+
 /* Position `t` of a chunk, which may lie in its history. Null stands for zeros. */
 INLINE const float *position(const Job *j, const Signal *s, const Chunk *chunk, long t) {
     if (t >= 0) return s->values + (chunk->first * j->rate + t) * s->stride;
@@ -144,21 +156,22 @@ static void transform(const Job *j, Tile tile, float *spectrum, long stride) {
     /* What no wanted output reads is left out, as a transform would mix it into all of them. */
     long end = MIN(length(j, tile.chunk), tile.end - x->history + (j->taps - 1) * j->dilation);
     const float *rows[j->size];
+    vec zero = {0};
     for (long i = 0, t = first; i < j->size; i++, t += j->dilation)
         rows[i] = t < end ? position(j, x, tile.chunk, t) : 0;
     if (!j->forward) {
         for (long i = 0; i < j->size; i++)
             for (long c = 0; c < width; c += LANES)
-                AT(spectrum + i * width + c) = rows[i] ? AT(rows[i] + c) : (vec){0};
+                AT(spectrum + i * width + c) = rows[i] ? AT(rows[i] + c) : zero;
         return;
     }
-    float window[j->size][PANEL] __attribute__((aligned(64)));
-    for (long c = 0; c < width; c += PANEL) {
+    float window[j->size][STRIP] __attribute__((aligned(64)));
+    for (long c = 0; c < width; c += STRIP) {
         for (long i = 0; i < j->size; i++)
-            for (long lane = 0; lane < PANEL; lane += LANES)
-                AT(window[i] + lane) = rows[i] ? AT(rows[i] + c + lane) : (vec){0};
-        product(j->points, j->size, j->forward, j->size, window, PANEL, FLOAT32, 0,
-                spectrum + c, stride);
+            for (long lane = 0; lane < STRIP; lane += LANES)
+                AT(window[i] + lane) = rows[i] && c + lane < width ? AT(rows[i] + c + lane) : zero;
+        multiply(j->points, width - c, j->size, j->forward, j->size, *window, STRIP, PANEL,
+                 spectrum + c, stride);
     }
 }
 
@@ -168,9 +181,9 @@ static void restore(const Job *j, Columns columns, Tile tile, const float *spect
     long origin = (tile.chunk->first * j->rate + tile.first) * outputs;
     const float *bias = j->bias + (tile.chunk - j->chunks) * j->bias_stride;
     float *out = j->activated + origin, *raw = j->raw ? j->raw + origin : 0;
-    for (long c = 0; j->inverse && c < outputs; c += PANEL)
-        product(count, j->points, j->inverse, j->points, spectrum + c, stride, FLOAT32, 0,
-                out + c, step);
+    for (long c = 0; j->inverse && c < outputs; c += STRIP)
+        multiply(count, outputs - c, j->points, j->inverse, j->points, spectrum + c, stride, PANEL,
+                 out + c, step);
     const float *sums = j->inverse ? out : spectrum;
     for (long i = 0, t = tile.first - j->residual.history; i < count; i++, t += j->dilation) {
         const float *residual = j->residual.values ? position(j, &j->residual, tile.chunk, t) : 0;
@@ -195,7 +208,8 @@ void convolve(long threads, const Job *j) {
     Columns columns = {j->activation.slope, alphas, gains, snaked};
     spread(columns, &j->activation, outputs, outputs / j->up);
 
-    long total = starts[j->chunk_count], panels = outputs / PANEL, units = j->points * panels;
+    long total = starts[j->chunk_count], strips = (outputs + STRIP - 1) / STRIP;
+    long units = j->points * strips;
     long depth = j->forward ? j->x.width : j->taps * j->x.width;
     /* The extra cache lines keep a block's tiles, and a tile's points, out of one cache set. */
     long row = depth + PANEL;
@@ -216,10 +230,10 @@ void convolve(long threads, const Job *j) {
             for (long i = low; i < high; i++) transform(j, tiles[i], before + i * row, in_stride);
             if (j->together) { _Pragma("omp barrier") }
             for (long unit = units * part / parts; unit < units * (part + 1) / parts; unit++) {
-                long point = unit / panels, c = unit % panels * PANEL;
-                product(count, depth, before + point * in_stride, row,
-                        j->weight + unit * depth * PANEL, PANEL, FLOAT32, 0,
-                        after + point * out_stride + c, outputs);
+                long point = unit / strips, c = unit % strips * STRIP;
+                multiply(count, outputs - c, depth, before + point * in_stride, row,
+                         j->weight + (point * outputs + c) * depth, PANEL, PANEL * depth,
+                         after + point * out_stride + c, outputs);
             }
             if (j->together) { _Pragma("omp barrier") }
             for (long i = low; i < high; i++)

@@ -12,8 +12,7 @@
 #ifndef LANES /* a file of float32 work may ask for 16 */
 #define LANES 8
 #endif
-/* Twelve sums fill AVX2's registers. */
-enum { PANEL = 16, VECTORS = PANEL / LANES, ROWS = 12 / VECTORS };
+enum { PANEL = 16, ROWS = 6 }; /* two vectors of sums for each row fill AVX2's registers */
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 
@@ -40,33 +39,43 @@ INLINE vec load(const void *base, long index, int type) {
 #endif
 }
 
-INLINE void block(int rows, long depth, const float *a, long a_stride, const void *b, long b_stride,
-                  int type, const float *bias, float *out, long out_stride) {
-    vec sums[ROWS][VECTORS], zero = {0};
+INLINE void block(int rows, int vectors, long depth, const float *a, long a_stride, const void *b,
+                  long b_stride, long gap, int type, const float *bias, float *out,
+                  long out_stride) {
+    vec sums[ROWS][2], zero = {0};
     for (int row = 0; row < rows; row++)
-        for (int v = 0; v < VECTORS; v++) sums[row][v] = bias ? AT(bias + v * LANES) : zero;
+        for (int v = 0; v < vectors; v++) sums[row][v] = bias ? AT(bias + v * LANES) : zero;
     for (long k = 0; k < depth; k++) {
-        if (b_stride == PANEL) __builtin_prefetch((const char *)b + k * PANEL * (type ? 2 : 4) + 2048);
-        vec line[VECTORS];
-        for (int v = 0; v < VECTORS; v++) line[v] = load(b, k * b_stride + v * LANES, type);
+        for (int v = 0; b_stride == PANEL && v < vectors; v += PANEL / LANES)
+            __builtin_prefetch((const char *)b + (k * PANEL + v * gap) * (type ? 2 : 4) + 2048);
+        vec line[2];
+        for (int v = 0; v < vectors; v++) line[v] = load(b, k * b_stride + v * gap, type);
         for (int row = 0; row < rows; row++)
-            for (int v = 0; v < VECTORS; v++) sums[row][v] += a[row * a_stride + k] * line[v];
+            for (int v = 0; v < vectors; v++) sums[row][v] += a[row * a_stride + k] * line[v];
     }
     for (int row = 0; row < rows; row++)
-        for (int v = 0; v < VECTORS; v++) AT(out + row * out_stride + v * LANES) = sums[row][v];
+        for (int v = 0; v < vectors; v++) AT(out + row * out_stride + v * LANES) = sums[row][v];
 }
 
-/* out[rows, PANEL] = a[rows, depth] @ b[depth, PANEL] + bias, where b is of `type`.
+/* out[rows, vectors * LANES] = a[rows, depth] @ b[depth, vectors * LANES] + bias, for one vector or
+   two. `b` is of `type`, and its second vector is `gap` elements after its first.
    A row's result does not depend on the other rows, or on how many there are. */
-INLINE void product(long rows, long depth, const float *a, long a_stride, const void *b,
-                    long b_stride, int type, const float *bias, float *out, long out_stride) {
+INLINE void strip(long rows, int vectors, long depth, const float *a, long a_stride, const void *b,
+                  long b_stride, long gap, int type, const float *bias, float *out,
+                  long out_stride) {
     for (; rows > 0; rows -= ROWS, a += ROWS * a_stride, out += ROWS * out_stride) {
         switch (MIN(rows, ROWS)) { /* a constant count keeps the sums in registers */
-#define CASE(n) case n: block(n, depth, a, a_stride, b, b_stride, type, bias, out, out_stride); break;
+#define CASE(n)                                                                              \
+    case n:                                                                                  \
+        block(n, vectors, depth, a, a_stride, b, b_stride, gap, type, bias, out, out_stride); \
+        break;
             CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
-#if LANES == 16
-            CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
-#endif
         }
     }
+}
+
+/* The same for one panel of columns. */
+INLINE void product(long rows, long depth, const float *a, long a_stride, const void *b,
+                    long b_stride, int type, const float *bias, float *out, long out_stride) {
+    strip(rows, PANEL / LANES, depth, a, a_stride, b, b_stride, LANES, type, bias, out, out_stride);
 }
