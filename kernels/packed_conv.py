@@ -161,10 +161,12 @@ _conv_op = backend.define(
     " int dilation, int left, int up, int lag, float slope, bool raw) -> Tensor[]",
     twin=_conv_twin,
     fake=_conv_fake,
+    triton_module="packed_conv_triton",
 )
 _activate_op = backend.define(
     "activate(Tensor x, Tensor? snake, float slope) -> Tensor",
     twin=_activate_twin,
     fake=lambda x, *_: x.new_empty(x.shape),
+    triton_module="packed_conv_triton",
     compiled=_activate_compiled,
 )

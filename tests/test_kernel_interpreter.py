@@ -13,12 +13,13 @@ from kernel_cases import INTERPRETING
 
 
 @pytest.mark.skipif(INTERPRETING, reason="this process runs those tests itself")
-def test_kernels_match_their_twins_in_the_interpreter():
+@pytest.mark.parametrize("marks", ["not full", pytest.param("full", marks=pytest.mark.full)])
+def test_kernels_match_their_twins_in_the_interpreter(marks):
     pytest.importorskip("triton")
     tests = Path(__file__).with_name("test_kernel_triton.py")
     # -P keeps the repository root, with its bare `kernels` folder, off the import path.
     child = subprocess.run(
-        [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", str(tests)],
+        [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", "-m", marks, str(tests)],
         env={**os.environ, "TRITON_INTERPRET": "1"},
         capture_output=True,
         text=True,

@@ -5,6 +5,7 @@ These are `gpu` tests unless TRITON_INTERPRET=1, which `test_kernel_interpreter.
 
 import pytest
 import torch
+from conv_cases import CASES, WIDE_CASES, Case
 from kernel_cases import (
     DTYPES,
     HEADS,
@@ -28,13 +29,14 @@ from stretto.kernels import backend
 from stretto.kernels.attention import decode_attention, prefill_attention
 from stretto.kernels.cache import CacheShape, KVCache
 from stretto.kernels.norm import add_layer_norm, add_rms_norm
+from stretto.kernels.packed_conv import activate, packed_conv
 from stretto.kernels.sampling import probabilities, sample
 
 triton = pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402
 
-from stretto.kernels import attention_triton  # noqa: E402
+from stretto.kernels import attention_triton, packed_conv_triton  # noqa: E402
 from stretto.kernels.sampling_triton import log_odds  # noqa: E402
 
 if INTERPRETING:
@@ -50,7 +52,8 @@ each_layout = pytest.mark.parametrize("heads", HEADS, ids=str)
 
 
 @pytest.fixture(autouse=True)
-def triton_backend():
+def triton_backend(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # as the engine does
     with backend.using("triton"):
         yield
 
@@ -164,6 +167,72 @@ def test_layer_norm_of_a_sum_that_overflows_float16():
     x = (50_000 + 2_000 * randn(2, 64)).to(DEVICE, torch.float16)
     arguments = (x, x, *randn(2, 64, seed=1).to(x), 1e-5)
     assert_close(add_layer_norm(*arguments), twin(add_layer_norm, *arguments))
+
+
+def convolution_cases():
+    """The interpreter takes a second for each, so it leaves most to the full run."""
+    return [
+        pytest.param(case, dtype, marks=pytest.mark.full if INTERPRETING and slow else ())
+        for case in [*CASES, *WIDE_CASES, Case(4, 1, 3)]
+        for dtype in KERNEL_DTYPES
+        for slow in [case not in (CASES[3], CASES[6]) or dtype != torch.float32]
+    ]
+
+
+@pytest.mark.parametrize(("case", "dtype"), convolution_cases(), ids=str)
+def test_convolution(case, dtype):
+    case.assert_whole(case.stream(case.layer(dtype, DEVICE)))
+
+
+@pytest.mark.skipif(INTERPRETING, reason="it launches no kernel")
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_convolutions_twin_on_cudnn(case):
+    case.assert_whole(twin(case.stream, case.layer(device=DEVICE)))
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        (Case(32, 24, 2, up=4, lag=14, snaked=12, raw=True, frames=(25,)), torch.float32),
+        (Case(80, 144, 1, rate=8, residual=0, biases=True, frames=(17, 2, 3)), torch.float16),
+    ],
+    ids=str,
+)
+def test_convolution_in_the_tiles_of_a_gpu_equals_its_twin(case, dtype, monkeypatch):
+    monkeypatch.setattr(packed_conv_triton, "INTERPRETED", False)
+    results = case.stream(case.layer(dtype, DEVICE))
+    for signal, expected in twin(case.stream, case.layer()).items():
+        if not expected.isnan().any():
+            assert_close(results[signal], expected.to(dtype))
+
+
+def test_convolution_with_tails_beyond_the_reach_of_int32():
+    case, row = Case(16, 16, 3), 2**15 + 1
+    try:  # 4.3 GB of address space, of which a CPU touches a few pages
+        pool = torch.empty(row + 2, 2**16, dtype=torch.float16, device=DEVICE)
+    except RuntimeError:
+        pytest.skip("not enough memory")
+    conv, x = case.layer(torch.float16, DEVICE), randn(4, 16).to(pool)
+    owners, chunks = (
+        torch.tensor(values, device=DEVICE) for values in ([0] * 4, [[0, 4, 9, 99, row, row + 1]])
+    )
+    pool[row, :48] = randn(48, seed=1).to(pool)
+    arguments = (x, conv.weight, conv.bias, owners, chunks, pool[:, :32], x, pool[:, 32:48], None)
+    arguments += (1, 2, 1, 0, 1.0, False)
+    (y,) = packed_conv(*arguments)
+    assert_identical(pool[row + 1, :48].view(3, 16), x[[2, 3, 3]])
+    assert_close(y, twin(packed_conv, *arguments)[0])
+    with pytest.raises(ValueError, match="Expected"):
+        packed_conv(*arguments[:6], x[1:], *arguments[7:])
+
+
+@each_dtype
+@pytest.mark.parametrize(("width", "snaked"), [(16, 0), (24, 13), (432, 432), (5, 2)])
+def test_activate(width, snaked, dtype):
+    rows = (8 * randn(701, width + 8)).to(DEVICE, dtype)
+    snake = torch.linspace(0, 4, snaked).to(rows) if snaked else None
+    for x in rows[:, 8:], rows[:, 3:-5]:  # aligned or not
+        assert_close(activate(x, snake, 0.1), twin(activate, x, snake, 0.1))
 
 
 @triton.jit
