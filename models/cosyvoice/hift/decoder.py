@@ -137,7 +137,7 @@ class Decoder(nn.Module):
             levels.append(level := Level(config, index, self.lag))
             self.rate, self.lag = level.rate, level.lag
             reach = level.reach(reach * level.rate) / level.rate
-        self.levels = nn.ModuleList(levels)
+        self.in_order, self.levels = levels, nn.ModuleList(levels)
         self.reach = math.ceil(reach + POST_TAPS / self.rate)  # to each side, when centred
         self.near = range(min(x.near.start for x in levels), max(x.near.stop for x in levels))
         width = width_for(config.width >> len(levels))
@@ -151,7 +151,7 @@ class Decoder(nn.Module):
         patches = neighbourhoods(mel.to(dtype), self.before + 1 + self.after)
         x = self.pre(patches[frames.among(context) - self.before], layout, Activation(self.slope))
         spectra = spectra.to(dtype)
-        for level in self.levels:
+        for level in self.in_order:
             x = level.up(x, layout)
             if level.last:
                 framed = x.view(-1, self.rate, x.shape[1])

@@ -66,11 +66,12 @@ class Hift(nn.Module):
     def working_bytes(self, frames: int) -> int:
         """The most that speaking this many frames holds: its largest call, and its audio twice.
 
-        A call holds a dozen of the widest signal, and three of the source's harmonics in float64.
+        A call first holds three of the source's noise in 64 bits. Then it holds a dozen of the
+        widest signal, and four more in float32 if the convolutions run on their twin.
         """
         widest = self.decoder.post.weight.shape[2] * self.decoder.rate
         source = self.harmonics.config.harmonics * self.hop
-        frame_bytes = 12 * widest * self.decoder.pre.weight.itemsize + 3 * source * 8
+        frame_bytes = max(3 * 8 * source, widest * (12 * self.decoder.pre.weight.itemsize + 4 * 4))
         call = min(frames + LAG, MOST_FRAMES) + 2 * self.margin
         return call * frame_bytes + 2 * 4 * self.hop * (frames + LAG)
 

@@ -39,7 +39,7 @@ class FixedPrecision(nn.Module):
     """Follows the rest of a network to its device, but not to its dtype."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)  # type: ignore[no-untyped-call]
+        super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
         return self
 
 

@@ -70,7 +70,7 @@ class HiftStreams:
         )
         begins, ends = np.zeros((2, len(due)), np.int64)
         if due.any():
-            ready = HiftPieces(*(field[due] for field in pieces))
+            ready = HiftPieces._make(field[due] for field in pieces)
             begins[due], ends[due] = self._plan_ready(ready, taken[due], program)
         return begins * self.hift.hop, ends * self.hift.hop
 
@@ -89,7 +89,7 @@ class HiftStreams:
         reads, writes = self.state.tails.rows(slots, opening, program)
         columns = sizes, starts, totals - origins, reads, writes, sizes, origins, slots + 1, known
         table = np.stack([*columns, keys], 1, dtype=np.int64)
-        inputs = table, steps.astype(np.float64), scales.astype(np.float32)
+        inputs: list[Array] = [table, steps.astype(np.float64), scales.astype(np.float32)]
 
         rows, most = np.empty_like(sizes), self._packed.buckets[-1]
         short = np.flatnonzero(sizes <= most)
