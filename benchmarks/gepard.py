@@ -10,15 +10,16 @@ from itertools import chain, repeat
 
 import numpy as np
 import torch
+from graphing import decode
 from reference.fill import fill
 from standins import CodesAsAudio, hear
-from standins_gepard import REFERENCE, noise_gepard
+from standins_gepard import REFERENCE, embedded, noise_gepard
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
 from stretto.engine import Engine, Request
 from stretto.engine.device.host import prepare_device_thread
 from stretto.models.checkpoints.weights import rename, under
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import Chunk
 
 TEXT = "If you keep walking down this street you will see the shop."
 CALLERS, ROUNDS = 8, 5
@@ -43,7 +44,7 @@ def transformers_backbone(name):
 @torch.inference_mode()
 def plain_loop(backbone, model, frames, temperature=0.3):
     """One caller, with a growing cache. It borrows our heads and frame embedding, to its gain."""
-    x, cache, drawn = next(model.prompts(Request(text=TEXT))).inputs, None, []
+    x, cache, drawn = embedded(model, next(model.prompts(Request(text=TEXT)))), None, []
     for _ in range(frames):
         output = backbone(inputs_embeds=x[None].to(backbone.dtype), cache=cache)
         hidden, cache = output.last_hidden_state[:, -1].float(), output.cache
@@ -85,19 +86,19 @@ async def talker(model, backbone, frames):
 
 @torch.inference_mode()
 def codec(model, frames):
-    prompt, vocoder = next(model.prompts(Request(text=TEXT))), model.vocoder(1, Graphs())
+    prompt, vocoder = next(model.prompts(Request(text=TEXT))), model.vocoder(1)
     codes = np.random.default_rng(0).integers(6, size=(frames, model.spec.codes))
 
-    def decode(sizes):
+    def stream(sizes):
         start = 0
         while start < frames:
             stop = min(start + next(sizes), frames)
-            vocoder.decode([Chunk(0, prompt, codes, start, stop, stop == frames, 0, 0)])
+            decode(vocoder, [Chunk(0, prompt, codes, start, stop, stop == frames, 0, 0)])
             start = stop
 
     def both():
         served = chain(prompt.cadence.sizes, repeat(prompt.cadence.sizes[-1]))
-        return seconds(decode, served), seconds(decode, repeat(frames))
+        return seconds(stream, served), seconds(stream, repeat(frames))
 
     _, *rounds = (both() for _ in range(1 + ROUNDS))  # interleaved, after one to warm up
     streamed, whole = map(statistics.median, zip(*rounds, strict=True))

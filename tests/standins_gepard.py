@@ -10,10 +10,13 @@ import torch
 from reference.fill import fill
 
 from stretto.engine import Request, Voice
+from stretto.engine.device.executor import Executor
+from stretto.models.contract import Spans
 from stretto.models.gepard.checkpoint import build_codec, build_talker
 from stretto.models.gepard.codec import CodecConfig
 from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.script import Script
+from stretto.models.program import Program
 from stretto.models.voice import Clip
 
 REFERENCE = Path(__file__).parent / "reference" / "gepard"
@@ -38,6 +41,15 @@ def noise_gepard(name="tiny", device="cpu", dtype=torch.float32):
     sizes = CodecConfig(22_050, talker.levels, (2, 2, 4, 8, 8), encoder, (8, 8, 4, 2, 2), decoder)
     codec = build_codec(sizes, fill(folder / "codec.manifest.json"))
     return Gepard(talker, codec, Script(byte_ids), torch.device(device), dtype)
+
+
+def embedded(model, prompt):
+    """The backbone's input for an unguided prompt, on a CPU."""
+    decoder, program = model.decoder(1), Program()
+    inputs = map(torch.from_numpy, decoder.inputs([prompt], program))
+    Executor(0, torch.float32, model.spec.device).run(program)
+    positions = torch.arange(len(prompt.ids))
+    return decoder.embed(Spans(positions[:1], torch.zeros_like(positions), positions), *inputs)
 
 
 @cache

@@ -4,25 +4,25 @@ import asyncio
 import copy
 import random
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
 import torch
+from graphing import Ops, decode, executor_for, padded, traced, watched
 from peaks import Peak
 from standins import CodesAsAudio, hear, run, watch_plans
 from standins_gepard import mixed_requests, noise_gepard, noise_voice
-from test_step import Replayed, Watch, prefilled, speed_up
 
 from stretto.engine import InputError, Request, Voice
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.scheduling.plans import Admission, Step
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import Chunk, Chunks
+from stretto.models.gepard.model import CHUNK_FRAMES
 from stretto.models.gepard.script import MOST_TOKENS, Script
 from stretto.models.gepard.stretch import Stretch
-from stretto.models.gepard.vocoder import CodecVocoder
-from stretto.models.layers.streaming import Conv
+from stretto.models.program import Program
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.voice import Clip
 
@@ -53,10 +53,9 @@ def chunks(model, slot, edges, codes=CODES, **fields):
     return [Chunk(slot, prompt, codes[:b], a, b, b == edges[-1], 0, 0) for a, b in pairwise(edges)]
 
 
-@torch.inference_mode()
 def alone(model, pieces):
-    vocoder = model.vocoder(4, Graphs())
-    return np.concatenate([vocoder.decode([piece])[0] for piece in pieces])
+    vocoder = model.vocoder(1)
+    return np.concatenate([decode(vocoder, [piece._replace(slot=0)])[0] for piece in pieces])
 
 
 @pytest.mark.parametrize("name", ["tiny", pytest.param("full", marks=pytest.mark.full)])
@@ -76,76 +75,97 @@ def test_a_crowd_in_reused_rows_and_slots_hears_what_each_would_alone_and_stream
     assert max(len(plan.rows) for plan in plans if isinstance(plan, Step)) >= 3
 
 
+@pytest.mark.parametrize("recorder", [None, watched, traced])
 @torch.inference_mode()
-def test_guided_and_unguided_rows_mix_in_any_order_without_touching_each_other(tiny):
+def test_guided_and_unguided_rows_mix_in_any_order_eagerly_and_in_graphs(talker, recorder):
     def admission(request, rows):
-        prompt = next(tiny.prompts(request))
-        sampling = replace(request.sampling(tiny.spec.sampling), max_new_tokens=100)
+        prompt = next(talker.prompts(request))
+        sampling = replace(request.sampling(talker.spec.sampling), max_new_tokens=100)
         return Admission(prompt, rows[: len(prompt.spans)], sampling, request.seed)
 
-    batch = ActiveBatch(tiny, KVCache(tiny.spec.cache, 6, torch.float32, "cpu"))
+    if recorder is traced:  # which is slow
+        talker.backbone = copy.deepcopy(talker.backbone)
+        del talker.backbone.layers[1:]
+    batch = ActiveBatch(talker, KVCache(talker.spec.cache, 7, torch.float32, "cpu"))
     requests, seats, solo = mixed_requests(4, longest=8), [(3,), (5, 0), (1,), (2, 4)], []
     for request in requests:
         batch.prefill([lone := admission(request, (0, 1))], alone=True)
         solo.append(batch.step(lone.rows, 6)[:, 0])
+
+    batch = ActiveBatch(talker, batch.cache)
+    if recorder:
+        one_each = {stage: stage.buckets[-1:] for stage in batch.stages}
+        batch.capture_graphs(recorder, one_each | {batch.prefill_stage: [256]})
+    batch.prefill([admission(requests[3], (0, 1))], alone=False)  # traced with other values
+    batch.step((0, 1))
     batch.prefill(list(map(admission, requests, seats)), alone=False)  # the prompts wrap
     together = batch.step(range(6), 6)
     for rows, expected in zip(seats, solo, strict=True):
         assert together[:, rows[0]].tolist() == expected.tolist()
 
 
-def test_a_step_traced_once_and_replayed_equals_the_eager_one(talker):
-    talker.backbone = copy.deepcopy(talker.backbone)
-    del talker.backbone.layers[1:]  # tracing is slow
-    requests = mixed_requests(6, longest=8)
-
-    async def scenario(engine):
-        eager = [await hear(engine, request) for request in requests]
-        runner = speed_up(engine)  # which also runs the self-test
-        runner.batch.prefill_graphs.use(None)
-        assert engine.health()["graphs"]
-        return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
-
-    for eager, replayed in zip(*run(talker, scenario, max_batch=3), strict=True):
-        assert replayed.tolist() == eager.tolist()
-
-
-@pytest.mark.parametrize("device", ["cpu", "meta"])
-def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(tiny, device):
-    batch = prefilled(tiny if device == "cpu" else noise_gepard(device=device))
-    with Watch(device) as watch:
-        assert batch.advance(4).shape == (4, 33)
-    assert watch.ours - {"packed_linear"} == {"decode_attention", "add_rms_norm", "sample"}
+@pytest.mark.parametrize("recorder", [None, watched, pytest.param(traced, marks=pytest.mark.full)])
+def test_chunks_of_any_lengths_share_a_call_eagerly_and_in_graphs(tiny, recorder):
+    edges = [0, 2, 3], [0, 1, 2], [0, 3, 6]  # every turn below takes the same bucket
+    streams = [chunks(tiny, slot, each, CODES[slot:]) for slot, each in enumerate(edges)]
+    vocoder = tiny.vocoder(3)
+    vocoder.tails.data[1:] = torch.nan
+    executor = executor_for(vocoder, recorder)
+    (a, b), (c, d), (e, f) = streams
+    turns = [c, a], [e, d], [b, f]  # openings, an opening beside a later chunk, and endings
+    heard = [[], [], []]
+    for turn in turns:
+        for chunk, audio in zip(turn, decode(vocoder, turn, executor), strict=True):
+            heard[chunk.slot].append(audio)
+    for parts, (_, last) in zip(heard, streams, strict=True):
+        whole = alone(tiny, [last._replace(start=0)])
+        np.testing.assert_allclose(np.concatenate(parts), whole, atol=5e-5, rtol=0)
 
 
-@torch.inference_mode()
-def test_the_codec_is_the_same_in_buckets_and_can_be_a_graph(tiny):
-    streams = [chunks(tiny, slot, [0, 2, 7 + slot % 2]) for slot in range(5)]
-    expected = [alone(tiny, stream) for stream in streams[:2]]
-    codec = copy.deepcopy(tiny.codec)
-    for conv in [module for module in codec.modules() if isinstance(module, Conv)]:
-        conv.tiled = None  # so that torch sees every op, as on CUDA
-    graphs = Replayed()
-    vocoder = CodecVocoder(codec, 5, graphs)
-    heard = [vocoder.decode(turn) for turn in zip(*streams, strict=True)]
-    for slot, parts in enumerate(zip(*heard, strict=True)):
-        np.testing.assert_allclose(np.concatenate(parts), expected[slot % 2], atol=5e-5, rtol=0)
-    function, arguments = graphs.calls["_voice"]
-    assert arguments[0].shape == (6, 6, 32)
-    with Watch("cpu"):
-        first, again = function(*arguments), function(*arguments)
-    assert first.equal(again)
+def test_a_batch_over_the_largest_bucket_is_cut_and_stays_in_order(tiny, monkeypatch):
+    monkeypatch.setattr("stretto.models.gepard.vocoder.MOST_FRAMES", 4)
+    batch = [chunks(tiny, slot, [0, size], CODES[slot:])[0] for slot, size in enumerate((1, 2, 3))]
+    vocoder = tiny.vocoder(3)
+    heard = decode(vocoder, batch, executor_for(vocoder, padded))
+    for audio, chunk in zip(heard, batch, strict=True):
+        np.testing.assert_allclose(audio, alone(tiny, [chunk]), atol=5e-5, rtol=0)
 
 
-@torch.inference_mode()
+@pytest.mark.parametrize("device", CHUNK_FRAMES)
+def test_the_largest_inputs_have_a_bucket_and_are_planned_without_a_tensor(
+    tiny, device, monkeypatch
+):
+    monkeypatch.setitem(CHUNK_FRAMES, "cpu", CHUNK_FRAMES[device])
+    vocoder, decoder, program = tiny.vocoder(70), tiny.decoder(2), Program()
+    with Ops() as ops:
+        request = Request(text="x", cfg_scale=2, speed=4)
+        prompt = tiny.prompt([1] * MOST_TOKENS, tiny.null_prefix, request)
+        ids, *_ = decoder.inputs([prompt], Program())
+        size = max(prompt.cadence.sizes)
+        chunk = Chunk(0, prompt, CODES.repeat(size, 0), 0, size, False, 0, 0)
+        vocoder.plan(Chunks.of([chunk._replace(slot=slot) for slot in range(70)]), program)
+    assert not ops.counts and len(ids) <= decoder.buckets[-1]
+    assert program.output_rows == 70 * size
+    assert max(call.size for call in program.calls) <= vocoder.stage.buckets[-1]
+
+
 def test_a_failed_batch_leaves_every_slot_as_it_was(tiny):
     first, second = chunks(tiny, 0, [0, 2, 4])
-    vocoder = tiny.vocoder(2, Graphs())
-    opening = vocoder.decode([first])
-    with pytest.raises(RuntimeError):
-        vocoder.decode([second, *chunks(tiny, 1, [0, 1], CODES[:, :5])])
-    audio = np.concatenate(opening + vocoder.decode([second]))
+    vocoder = tiny.vocoder(2)
+    opening = decode(vocoder, [first])
+    with tiny.codec.register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        decode(vocoder, [second, *chunks(tiny, 1, [0, 1])])
+    audio = np.concatenate(opening + decode(vocoder, [second]))
     np.testing.assert_array_equal(audio, alone(tiny, [first, second]))
+
+
+def test_the_spec_counts_what_is_on_the_device(tiny):
+    networks = tiny.backbone, tiny.frames, tiny.cloner, tiny.codec
+    held = [tensor for each in networks for tensor in (*each.parameters(), *each.buffers())]
+    held += tiny.words, tiny.decoder(1).voices.data
+    assert tiny.spec.weight_bytes == pytest.approx(sum(t.nbytes for t in held), rel=1e-3)
+    one, two = (tiny.vocoder(slots).tails.data.nbytes for slots in (1, 2))
+    assert tiny.spec.slot_bytes == two - one and tiny.words.dtype == torch.bfloat16
 
 
 def test_audio_starts_after_two_frames_and_every_frame_is_delivered(tiny):
@@ -205,21 +225,30 @@ def test_a_stretch_keeps_the_pitch_and_the_end_however_it_is_cut(speed):
 
 @pytest.mark.parametrize("speed", [0.25, 0.9, 1.5, 4])
 def test_the_first_chunk_has_audio_at_any_speed(tiny, speed):
-    first = next(tiny.prompts(Request(text="Hi.", speed=speed))).cadence.sizes[0]
-    pieces = chunks(tiny, 0, [0, first, first + 1], speed=speed)
-    assert len(alone(tiny, pieces[:1])) >= 1024
-    assert len(alone(tiny, chunks(tiny, 0, [0, 1], speed=speed))) == round(1024 / speed)
+    prompt = next(tiny.prompts(Request(text="Hi.", speed=speed)))
+    opening = noise_voice(1).clip.samples[: 1024 * prompt.cadence.sizes[0]]
+    assert len(prompt.filter()(opening, False)) >= 1024
+    assert len(prompt.filter()(opening[:1024], True)) == round(1024 / speed)
 
 
-def test_a_stretch_that_cannot_start_leaves_the_other_slots_as_they_were(tiny, monkeypatch):
-    first, second = chunks(tiny, 0, [0, 2, 4])
-    vocoder = tiny.vocoder(2, Graphs())
-    vocoder.decode([first])
-    monkeypatch.setattr("stretto.models.gepard.vocoder.Stretch", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        vocoder.decode([second, *chunks(tiny, 1, [0, 2], speed=2)])
-    [again] = vocoder.decode([second])
-    assert again.tolist() == alone(tiny, [first, second])[-len(again) :].tolist()
+def test_the_engine_stretches_what_the_codec_makes(tiny):
+    plain = Request(text="Hi.", seed=0, stop_threshold=1, max_new_tokens=5)
+    requests = plain, replace(plain, speed=0.8)
+    made, slow = run(tiny, lambda engine: asyncio.gather(*(hear(engine, r) for r in requests)))
+    assert next(tiny.prompts(plain)).filter is None
+    np.testing.assert_allclose(slow, Stretch(RATE, 0.8)(made, last=True), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("speed", [0.25, 1, 1.01, 2, 3, 4])
+def test_cudas_chunks_are_drawn_well_before_a_listener_needs_them(tiny, speed, monkeypatch):
+    step_seconds, spare_seconds = 0.003, 0.04
+    monkeypatch.setitem(CHUNK_FRAMES, "cpu", CHUNK_FRAMES["cuda"])
+    prompt = next(tiny.prompts(Request(text="Hi.", speed=speed)))
+    sizes, samples = prompt.cadence.sizes, noise_voice(10).clip.samples
+    stretch = prompt.filter() if prompt.filter else lambda audio, last: audio
+    sent = accumulate(len(stretch(samples[: 1024 * size], False)) / RATE for size in sizes)
+    for seconds, frames in zip(sent, accumulate([*sizes[1:], sizes[-1]]), strict=True):
+        assert seconds - step_seconds * frames >= spare_seconds
 
 
 @torch.inference_mode()
@@ -289,4 +318,4 @@ def test_a_short_clip_gets_a_warning_and_voices_are_cached_by_content(tiny, capl
     prefix = tiny.cloner.prefix(clip)
     assert "may be cloned poorly" in caplog.text and prefix.shape == (8, 64)
     assert tiny.cloner.prefix(Clip(clip.samples.copy(), 8000)) is prefix
-    assert not tiny.cloner.prefix(Clip(clip.samples[::-1], 8000)).allclose(prefix)
+    assert not np.allclose(tiny.cloner.prefix(Clip(clip.samples[::-1], 8000)), prefix)

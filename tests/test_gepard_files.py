@@ -11,6 +11,7 @@ import pytest
 import torch
 from reference.gepard.make_checkpoint import make_checkpoint
 from safetensors.torch import load_file, save_file
+from standins_gepard import embedded
 
 from stretto.engine import Request
 from stretto.engine.diagnosis import REQUESTS, diagnose
@@ -77,7 +78,7 @@ def test_by_name_it_comes_from_the_hub_and_names_the_codecs_licence(fetched, cap
         model = Loader("cpu", "bfloat16").load("gepard@abc")
     assert fetched == [(loading.REPOSITORY, "abc")] * 3 + [(loading.CODEC_REPOSITORY, None)]
     assert "NVIDIA Open Model License" in caplog.text
-    assert next(model.prompts(Request(text="Hi."))).inputs.dtype == torch.bfloat16
+    assert embedded(model, next(model.prompts(Request(text="Hi.")))).dtype == torch.bfloat16
     assert {weight.dtype for weight in model.codec.parameters()} == {torch.float16}
 
 

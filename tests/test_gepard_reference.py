@@ -5,15 +5,16 @@ from functools import partial
 
 import pytest
 import torch
+from graphing import decode
 from reference.gepard.make_checkpoint import make_checkpoint
 from standins import CodesAsAudio, hear, run
-from standins_gepard import recordings, text_ids
+from standins_gepard import embedded, recordings, text_ids
 
 from stretto.engine import Request, Voice
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import Chunk
 from stretto.models.gepard import talker
 from stretto.models.gepard.codec import dequantize, quantize
 from stretto.models.registry import Loader
@@ -44,7 +45,9 @@ def recorded_clip(recorded):
 def prefix(pack, voice):
     model, _, recorded = pack
     if voice == "clone":
-        return model.cloner.compressor(dequantize(recorded["ref_codes"], model.codec.levels))
+        return model.cloner.compressor(
+            dequantize(recorded["ref_codes"], model.codec.levels)
+        ).numpy()
     if voice == "clip":
         return model.cloner.prefix(recorded_clip(recorded))
     return {"null": model.null_prefix, "none": model.null_prefix[:0]}[voice]
@@ -84,7 +87,7 @@ def test_a_special_token_that_is_spelled_out_stays_text(pack):
 
 def test_embeddings(pack):
     model, _, recorded = pack
-    close(prefix(pack, "clone"), recorded["ref_prefix"], atol=1e-5)
+    close(torch.from_numpy(prefix(pack, "clone")), recorded["ref_prefix"], atol=1e-5)
     frames = model.frames.embed(recorded["forced_frames"][:2])
     close(frames, recorded["forced_frame_embeds"], atol=1e-5)
 
@@ -98,7 +101,7 @@ def test_forced_logits(pack, name):
     prompt = model.prompt(
         text_ids(cases["forced"]), prefix(pack, voice or "clone"), Request(text="prepared")
     )
-    x = torch.cat([prompt.inputs, frames])
+    x = torch.cat([embedded(model, prompt), frames])
 
     def attend(layer, *operands):
         heard = torch.nn.functional.scaled_dot_product_attention(
@@ -184,10 +187,10 @@ def test_a_clip_and_a_text_give_upstreams_waveform(pack):
 def test_the_decoder_whole_and_streamed(pack, sizes):
     model, _, recorded = pack
     prompt, codes = next(model.prompts(Request(text="Hello."))), recorded["decode_codes"].numpy()
-    vocoder, start, parts = model.vocoder(1, Graphs()), 0, []
+    vocoder, start, parts = model.vocoder(1), 0, []
     for size in sizes:
         stop = start + size
-        parts += vocoder.decode([Chunk(0, prompt, codes[:stop], start, stop, stop == 30, 0, 0)])
+        parts += decode(vocoder, [Chunk(0, prompt, codes[:stop], start, stop, stop == 30, 0, 0)])
         start = stop
     assert [len(part) for part in parts] == [1024 * size for size in sizes]
     close(torch.cat([*map(torch.from_numpy, parts)]), recorded["decode_audio"], atol=5e-5)

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from graphing import decode, executor_for
 from standins import CodesAsAudio, hear, run
 from standins_gepard import mixed_requests, noise_gepard, recordings, text_ids
 from test_gpu import together
 
 from stretto.engine import Request
 from stretto.engine.device.forcing import plain_logits, served_logits
-from stretto.models.contract import Chunk, Graphs
+from stretto.models.contract import Chunk
 from stretto.models.gepard.codec import dequantize
 
 pytestmark = pytest.mark.gpu
@@ -20,7 +21,7 @@ DEVICE = "cuda"
 def test_graphed_kernels_give_upstreams_greedy_frames(name):
     model, (cases, recorded) = noise_gepard(name, DEVICE), recordings(name)
     values = dequantize(recorded["ref_codes"].to(DEVICE), model.codec.levels)
-    voices = {"null": model.null_prefix, "clone": model.cloner.compressor(values).cpu()}
+    voices = {"null": model.null_prefix, "clone": model.cloner.compressor(values).cpu().numpy()}
     cases = [c for c in cases["greedy"] if c["voice"] in voices and c["name"] != "penalty"]
     requests, prepared, prompts = [], {}, model.prompts
     for case in cases:
@@ -56,8 +57,8 @@ def test_sixteen_bits_stay_close_and_pass_the_self_test(dtype, tolerance):
     assert (served_logits(model, [prompt]) - plain).abs().max() <= tolerance * plain.std()
 
     whole = Chunk(0, prompt, recorded["decode_codes"].numpy(), 0, 30, True, 0, 0)
-    with torch.inference_mode():
-        [audio], expected = model.vocoder(1, Graphs()).decode([whole]), recorded["decode_audio"]
+    vocoder, expected = model.vocoder(1), recorded["decode_audio"]
+    [audio] = decode(vocoder, [whole], executor_for(vocoder, device=model.spec.device))
     assert np.std(audio - expected.numpy()) < 0.01 * expected.std()  # 40 dB
 
     for audio in run(model, together([request] * 20), max_batch=32):

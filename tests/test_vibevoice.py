@@ -7,8 +7,10 @@ import weakref
 from dataclasses import replace
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
+from graphing import Ops, traced, watched
 from sleeper import Sleeper
 from standins import run, watch_plans
 from standins_vibevoice import END, HOP, RATE, noise, write_checkpoint
@@ -17,8 +19,11 @@ from torch.utils._pytree import tree_leaves
 from transformers import VibeVoiceAcousticTokenizerFeatureExtractor
 
 from stretto.engine import Engine, LoadError, Passage, SynthesisError
-from stretto.engine.device.selftest import PROBE, self_test
-from stretto.engine.scheduling.plans import Prefill, Step
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.device.selftest import self_test
+from stretto.engine.scheduling.plans import Admission, Prefill, Step
+from stretto.kernels.cache import KVCache
+from stretto.models.program import Program
 from stretto.models.registry import Loader
 from stretto.models.vibevoice_asr import decoding
 from stretto.models.vibevoice_asr.chat import parse
@@ -113,6 +118,32 @@ def test_logits_and_tokens_are_those_of_transformers(model, expected, batched):
         assert gaps.min(1).values.max() < 1e-4
 
 
+@torch.inference_mode()
+def test_parts_are_planned_without_a_tensor_and_read_the_same_in_a_traced_bucket(model):
+    writer, latents = model.decoding, np.random.default_rng(0).normal(size=(70, 24))
+    with Ops() as ops:
+        first = writer.prompt(latents.astype(np.float32), 1, "")
+    text, *later = first, *first.sequel.parts
+    mixed, shortest = later[1], later[-1]
+    assert (mixed.ids == decoding.AUDIO).any() and len(shortest.ids) < 64
+
+    def states(recorder):
+        shape = replace(writer.spec.cache, columns=128)
+        batch = ActiveBatch(writer, KVCache(shape, 2, torch.float32, "cpu"))
+        if recorder:
+            batch.capture_graphs(recorder, {batch.prefill_stage: [128]})
+        with ops:
+            batch.decoder.inputs([mixed, shortest], Program())
+        for parts in ([text], [shortest, mixed]):
+            sampling = writer.spec.sampling
+            admissions = [Admission(part, (row,), sampling, 0) for row, part in enumerate(parts)]
+            batch.prefill(admissions, alone=True)
+        return batch.decoder.hidden[:2]
+
+    torch.testing.assert_close(states(traced), states(None), atol=1e-5, rtol=0)
+    assert not ops.counts
+
+
 def test_an_end_token_ends_it_and_the_limit_is_reported(model, expected):
     tokens = expected[0][0]
     cut = run(model, lambda engine: transcribe(engine, CASES[0]))
@@ -200,7 +231,7 @@ def test_hotwords_cannot_end_the_turn(model):
 
 def test_the_decoder_passes_the_start_up_check(model):
     with torch.inference_mode():
-        self_test(model.decoding, next(model.decoding.prompts(PROBE)), lambda function: function)
+        self_test(model.decoding, lambda: watched)
     assert model.decoding.spec.cache.columns == 65_536
 
 

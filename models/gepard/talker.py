@@ -15,7 +15,7 @@ from stretto.models.checkpoints.weights import load_weights, tensor_in, under
 from stretto.models.contract import Attend, Draw, Prompt, Spans
 from stretto.models.layers.qwen import Qwen
 from stretto.models.layers.voices import VoiceTable
-from stretto.models.program import MOST_ITEMS, Array, Ints, Program, buckets, zeros
+from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, buckets, zeros
 
 PENALTY_FRAMES = 32  # how long a code counts as seen
 NEVER = -(2**30)
@@ -107,7 +107,7 @@ class TalkerDecoder:
         self.words, self.backbone, self.frames = words, backbone, frames
         like = frames.audio_embed_scale
         self.voices = VoiceTable(prefix_rows, backbone.config.width, like)
-        self.stages = [self.voices.stage]
+        self.stages: Sequence[Stage] = [self.voices.stage]
         self.hidden = like.new_zeros(rows, backbone.config.width)
         # For each row: its voice's index; the rows with and without the text; the prompt's three
         # settings; and the frame at which each level of each code was last drawn.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
@@ -25,7 +27,7 @@ class CodecVocoder:
         self.stage = Stage(
             self._decode, buckets(LEAST_FRAMES, MOST_FRAMES), self._blank, outputs=True
         )
-        self.stages = [self.stage]
+        self.stages: Sequence[Stage] = [self.stage]
 
     @staticmethod
     def slot_bytes(network: CodecDecoder) -> int:
