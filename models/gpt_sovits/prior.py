@@ -29,16 +29,11 @@ from stretto.models.layers.packing import Layout, Packing
 FRAMES_PER_TOKEN = 2
 RELATIVE_REACH = 4  # offsets beyond this have no learned key or value
 CROSS_HEADS = 4
+NORM_EPS = 1e-5
 RELU = Activation(slope=0.0)
 
 # Parts of a published tensor's name, and ours.
-PUBLISHED_NAMES = {
-    "enc_p.": "",
-    "mrte.": "",
-    "cross_attention.conv_q": "cross_attention.query",
-    ".gamma": ".weight",
-    ".beta": ".bias",
-}
+PUBLISHED_NAMES = {"enc_p.": "", "mrte.": "", "cross_attention.conv_q": "cross_attention.query"}
 
 
 class RelativeAttention(nn.Module):
@@ -81,19 +76,30 @@ class FeedForward(nn.Module):
         return self.conv_2(self.conv_1(x, layout, RELU), layout)
 
 
+class AddNorm(nn.Module):
+    """The LayerNorm of a sum."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gamma, self.beta = nn.Parameter(torch.empty(width)), nn.Parameter(torch.empty(width))
+
+    def forward(self, x: Tensor, residual: Tensor) -> Tensor:
+        return add_layer_norm(x, residual, self.gamma, self.beta, NORM_EPS)
+
+
 class Encoder(nn.Module):
     def __init__(self, layers: int, width: int, heads: int, inner: int, taps: int) -> None:
         super().__init__()
         self.attn_layers = nn.ModuleList(RelativeAttention(width, heads) for _ in range(layers))
-        self.norm_layers_1 = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
+        self.norm_layers_1 = nn.ModuleList(AddNorm(width) for _ in range(layers))
         self.ffn_layers = nn.ModuleList(FeedForward(width, inner, taps) for _ in range(layers))
-        self.norm_layers_2 = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
+        self.norm_layers_2 = nn.ModuleList(AddNorm(width) for _ in range(layers))
 
     def forward(self, x: Tensor, spans: Tensor, layout: Layout) -> Tensor:
         layers = self.attn_layers, self.norm_layers_1, self.ffn_layers, self.norm_layers_2
         for attention, norm1, feed, norm2 in zip(*layers, strict=True):
-            x = add_layer_norm(attention(x, spans), x, norm1.weight, norm1.bias, norm1.eps)
-            x = add_layer_norm(feed(x, layout), x, norm2.weight, norm2.bias, norm2.eps)
+            x = norm1(attention(x, spans), x)
+            x = norm2(feed(x, layout), x)
         return x
 
 

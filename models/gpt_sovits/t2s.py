@@ -147,6 +147,7 @@ class BertFeatures:
         self.stage = Stage(
             self._store, [BERT_ROWS], lambda n: (zeros(n), zeros(n, width, dtype=np.float32))
         )
+        self.stages = [self.stage, self.transcripts.stage]
 
     def place(self, prompts: Sequence[T2SPrompt], table: Ints, program: Program) -> None:
         """Fill in each prompt's voice, how many rows of `texts` it has, and where those end."""
@@ -185,16 +186,16 @@ class T2SDecoder:
         self.prompt_tokens = like.new_zeros(rows, dtype=torch.int64)
         spans = min(rows, MOST_ITEMS)
         most = max(min(spans * config.positions, MOST_PREFILL_POSITIONS), config.positions)
-        self.buckets = buckets(64, most)
+        self.buckets: Sequence[int] = buckets(64, most)
         self.bert = BertFeatures(config, most, spans, like) if config.bert_width else None
-        self.stages = [self.bert.stage, self.bert.transcripts.stage] if self.bert else []
+        self.stages: Sequence[Stage] = self.bert.stages if self.bert else []
 
     def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
         """The ids end to end, and for each prompt: its phones, its tokens, and its features."""
         ours = cast(Sequence[T2SPrompt], prompts)
         parts = [part for prompt in ours for part in (prompt.phones, prompt.tokens)]
         table = zeros(len(ours), 5)
-        table[:, :2].flat = list(map(len, parts))
+        table[:, :2] = np.fromiter(map(len, parts), np.int64).reshape(-1, 2)
         if self.bert:
             self.bert.place(ours, table[:, 2:], program)
         return np.concatenate(parts), table

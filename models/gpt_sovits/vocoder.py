@@ -58,6 +58,7 @@ class SovitsVocoder:
         )
         self.read = Stage(self._read, buckets(64, phones), _blank)
         self.encode = Stage(self._encode, buckets(32, tokens), _blank)
+        self.stages: Sequence[Stage]
         self.stages = [self.streams.stage, self.encode, self.read, self.timbres.stage]
 
     @staticmethod
