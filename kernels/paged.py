@@ -1,9 +1,12 @@
 """Attention over sequences that grow a page at a time, and can share their first pages.
 
-A page is a flat tensor of its own, which a table names by its address. So there is no pool to size:
+A page is an allocation of its own, which a table names by its address. So there is no pool to size:
 a page lives as long as someone holds it, and one CUDA graph serves any pages at any length.
 """
 
+from __future__ import annotations
+
+from functools import cached_property
 from itertools import groupby
 from weakref import WeakValueDictionary
 
@@ -14,17 +17,32 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from stretto.kernels import backend
 
-_pages: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # for the twin, by address
+_pages: WeakValueDictionary[int, Page] = WeakValueDictionary()  # for the twin, by address
 
 
-def new_page(size: int, like: Tensor) -> Tensor:
-    """A page, to be named by its `data_ptr()`. Hold it for as long as a table in use does that."""
-    if like.is_cpu:  # NumPy asks Linux for huge pages, and a page is often hundreds of megabytes
-        page = torch.from_numpy(np.empty(size * like.itemsize, np.uint8)).view(like.dtype)
-    else:
-        page = like.new_empty(size)
-    _pages[page.data_ptr()] = page
-    return page
+class Page:
+    """Uninitialised memory for `size` elements. Making one runs no tensor op.
+
+    Hold it until every call that names it has been made. On CUDA it comes from torch's caching
+    allocator, so make it on the stream of those calls: it can then go while they are queued.
+    """
+
+    def __init__(self, size: int, dtype: torch.dtype, device: torch.device) -> None:
+        self.dtype, self.nbytes = dtype, size * dtype.itemsize
+        self._memory: np.ndarray | torch.UntypedStorage
+        if device.type == "cpu":  # NumPy asks Linux for huge pages, and this is often over 100 MB
+            self._memory = np.empty(self.nbytes, np.uint8)
+            self.address: int = self._memory.ctypes.data
+        else:
+            self._memory = torch.UntypedStorage(self.nbytes, device=device)
+            self.address = self._memory.data_ptr()
+        _pages[self.address] = self
+
+    @cached_property
+    def cells(self) -> Tensor:
+        if isinstance(memory := self._memory, np.ndarray):
+            return torch.from_numpy(memory).view(self.dtype)
+        return torch.empty(0, dtype=self.dtype, device=memory.device).set_(memory)
 
 
 def paged_attention(
@@ -41,9 +59,11 @@ def paged_attention(
 
     `q`, `k` and `v` are `[row, position, head, dim]`, one page to a row, and may be views of one
     packed projection. `table[row]` lists the sequence's pages. A row of `spans` is (its own page's
-    index there, horizon, origin). It sees the positions before its horizon, those that other rows
-    are writing included. A row whose horizon is 0 touches no page, and gets zeros. In each page,
-    keys and then values start at element `origin + place`, a multiple of `dim`.
+    index there, horizon, origin, kept). It sees the positions before its horizon, those that other
+    rows are writing included. A row whose horizon is 0 touches no page, and gets zeros.
+
+    In each page, keys and then values start at element `origin + kept * place`, a multiple of
+    `dim`. So with `kept` 0, layers with different places overwrite each other, in a smaller page.
 
     With `probes`, `[row, position, head, width]`, and `marks`, `[positions, width]`, each product
     of a query and the key at position j gains `probe @ marks[j]` before it is scaled.
@@ -64,23 +84,23 @@ def _twin(
     _, size, heads, dim = q.shape
     dtype = q.dtype if probes is None else torch.float32  # 16 bits are too few for a score's bias
 
-    def stored(address: int, origin: int) -> Tensor:
-        cells = _pages[address].narrow(0, origin + place, 2 * size * heads * dim)
+    def stored(address: int, start: int) -> Tensor:
+        cells = _pages[address].cells.narrow(0, start, 2 * size * heads * dim)
         return cells.view(2, size, heads, dim)
 
     sights = []
-    for row, (own, horizon, origin) in enumerate(spans.tolist()):
-        addresses = table[row, : -(-horizon // size)].tolist()
-        sights.append((addresses, horizon, origin))
+    for row, (own, horizon, origin, kept) in enumerate(spans.tolist()):
+        addresses, start = table[row, : -(-horizon // size)].tolist(), origin + kept * place
+        sights.append((addresses, horizon, start))
         if horizon:
-            torch.stack((k[row], v[row]), out=stored(addresses[own], origin))
+            torch.stack((k[row], v[row]), out=stored(addresses[own], start))
 
     out, rows = q.new_zeros(q.shape), slice(0)
-    for (addresses, horizon, origin), alike in groupby(sights):  # these gather their keys once
+    for (addresses, horizon, start), alike in groupby(sights):  # these gather their keys once
         rows = slice(rows.stop, rows.stop + len(list(alike)))
         if not horizon:
             continue
-        seen = torch.cat([stored(address, origin) for address in addresses], 1)[:, :horizon]
+        seen = torch.cat([stored(address, start) for address in addresses], 1)[:, :horizon]
         keys, values = seen.to(dtype).transpose(1, 2).split(1)
         # Probes make a score for every pair, so they are taken a row at a time.
         together = rows.stop - rows.start if probes is None else 1

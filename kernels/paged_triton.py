@@ -62,12 +62,13 @@ def _write_kernel(
 ):  # fmt: skip
     """One program takes one block of one head's positions in one row."""
     row = tl.program_id(2).to(tl.int64)
-    if tl.load(spans_ptr + 3 * row + 1) == 0:
+    spans_ptr += 4 * row
+    if tl.load(spans_ptr + 1) == 0:
         return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = own < SIZE
-    pages_ptr = table_ptr + row * table_width + tl.load(spans_ptr + 3 * row)
-    start = tl.load(spans_ptr + 3 * row + 2) + place
+    pages_ptr = table_ptr + row * table_width + tl.load(spans_ptr)
+    start = tl.load(spans_ptr + 2) + tl.load(spans_ptr + 3) * place
     keys_ptr = _keys_at(pages_ptr, own, inside, start, k_ptr, SIZE, HEADS, DIM)
     cells = row * row_stride + own[:, None] * position_stride + tl.program_id(1) * head_stride
     cells += tl.arange(0, DIM)[None, :]
@@ -91,8 +92,9 @@ def _read_kernel(
     q_ptr += row * row_stride + own * position_stride + head * head_stride
     queries = tl.load(q_ptr + dims, own < SIZE, other=0.0)
     pages_ptr = table_ptr + row * table_width
-    horizon = tl.load(spans_ptr + 3 * row + 1).to(tl.int32)
-    start = tl.load(spans_ptr + 3 * row + 2).to(tl.int32) + place
+    spans_ptr += 4 * row
+    horizon = tl.load(spans_ptr + 1).to(tl.int32)
+    start = (tl.load(spans_ptr + 2) + tl.load(spans_ptr + 3) * place).to(tl.int32)
 
     peak = tl.full([BLOCK], -float("inf"), tl.float32)
     mass = tl.zeros([BLOCK], tl.float32)

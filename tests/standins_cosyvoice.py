@@ -9,7 +9,7 @@ from reference.fill import fill_tensor
 
 from stretto.models.cosyvoice.conditioning import Conditioner
 from stretto.models.cosyvoice.flow.cache import FlowVoice
-from stretto.models.cosyvoice.flow.streams import Flow
+from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LanguageModel
 from stretto.models.cosyvoice.model import CosyVoice
@@ -40,9 +40,9 @@ def token_for_each_word(text):
 def noise_features(clip):
     generator, tokens = torch.Generator().manual_seed(len(clip.samples)), int(25 * clip.seconds)
     return FlowVoice(
-        torch.randint(SPEECH_TOKENS, (tokens,), generator=generator),
-        torch.randn(2 * tokens, 80, generator=generator) - 4,
-        torch.randn(192, generator=generator),
+        torch.randint(SPEECH_TOKENS, (tokens,), generator=generator).numpy(),
+        torch.randn(2 * tokens, 80, generator=generator).numpy() - 4,
+        torch.randn(192, generator=generator).numpy(),
     )
 
 

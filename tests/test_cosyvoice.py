@@ -20,6 +20,7 @@ from stretto.engine.scheduling.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.audio.signal import kaldi_fbank, resample_sinc
 from stretto.models.cosyvoice import llm, loading, voices
+from stretto.models.cosyvoice.flow.streams import FlowStreams
 from stretto.models.cosyvoice.settings import read_yaml
 from stretto.models.cosyvoice.tokenizer import END_OF_PROMPT, FIRST_TAG, tags
 from stretto.models.errors import LoadError
@@ -117,7 +118,7 @@ def test_the_language_model_gives_the_recorded_logits_and_tokens(name, load, mon
     scores = torch.stack([logits for logits, _ in steps(12)], dim=1)
     for mode, prompt, tokens, logits in zip(MODES, prompts, greedy, scores, strict=True):
         own = {key.partition(".")[2]: recorded[key] for key in recorded if key.startswith(mode)}
-        assert prompt.inputs == (offsets[own["rows"][:, 0]] + own["rows"][:, 1]).tolist()
+        assert prompt.inputs.tolist() == (offsets[own["rows"][:, 0]] + own["rows"][:, 1]).tolist()
         assert (prompt.least, prompt.stop_at) == tuple(n * len(own["text_ids"]) for n in (2, 20))
         assert tokens[: len(own["greedy"])].tolist() == own["greedy"].tolist()
         close(logits.gather(1, torch.tensor(own["top_ids"]).long()), own["top_values"], 5e-4)
@@ -131,24 +132,30 @@ def test_speech_is_the_recorded_speech(name, load, monkeypatch):
     model, recorded = load(name), np.load(PACK / name / "tts.npz")
     voice = Voice(CLIP, str(recorded["prompt_text"]))
     request = Request(text=str(recorded["text"]), voice=voice, temperature=0, noise_scale=0)
-    calls, wholes, advance, whole = [], [], model.flow.advance, model.flow.whole
-    monkeypatch.setattr(model.flow, "advance", lambda s, g: calls.append(s[0][1]) or advance(s, g))
-    monkeypatch.setattr(model.flow, "whole", lambda *a: wholes.append(whole(*a)) or wholes[-1])
+    planned, plan = [], FlowStreams.plan
+
+    def spy(streams, pieces, program):
+        frames = plan(streams, pieces, program)
+        planned.append((pieces[0].tokens.tolist(), streams.mels[pieces[0].slot + 1, : frames[0]]))
+        return frames
+
+    monkeypatch.setattr(FlowStreams, "plan", spy)
 
     async def scenario(engine):
-        calls.clear()
+        planned.clear()
         chunks = [chunk async for chunk in await engine.stream(request)]
         unstreamed = [replace(request, stream=False, speed=speed) for speed in (1, 1.3)]
         return chunks, *[await hear(engine, each) for each in unstreamed]
 
     chunks, unstreamed, faster = run(model, scenario, guard=False, max_batch=1)
+    calls, whole_mel = [tokens for tokens, _ in planned[:-2]], planned[-1][1]
     waves = {key[5:]: recorded[key] / 32767 for key in recorded if key.startswith("wave_")}
     assert [len(tokens) for tokens in calls] == recorded["flow_call_tokens"].tolist()
     assert calls[-1] == recorded["tokens"].tolist()
     assert [len(chunk) for chunk in chunks] == recorded["chunk_samples"].tolist()
     close(np.concatenate(chunks[:-1]), waves["stream"][: -len(chunks[-1])], 3e-3)
     close(chunks[-1][::4], waves["causal_tail"], 3e-3)
-    close(wholes[0][0].T[:, ::4], recorded["mel_whole"], 1e-4)
+    close(whole_mel.T[:, ::4], recorded["mel_whole"], 1e-4)
     close(unstreamed[::4], waves["whole"], 3e-3)
     assert len(faster) == recorded["speed_samples"]
     close(faster[::16], waves["speed"], 3e-3)
@@ -169,7 +176,7 @@ def test_v3_gets_its_prefix_unless_the_caller_has_given_one(load):
         request = Request(**{"text": "Go. Go.", "voice": Voice(CLIP, "Hi.")} | fields)
         expected = [6561, *text(tokenize(lead) + tokenize("Go.")), 6563]
         prompts = list(model.prompts(request))
-        assert [p.inputs[: len(p.inputs) - speech] for p in prompts] == [expected] * 2
+        assert [p.inputs[: len(p.inputs) - speech].tolist() for p in prompts] == [expected] * 2
         assert [request.text[slice(*p.text_span)] for p in prompts] == ["Go."] * 2
 
 
@@ -207,6 +214,7 @@ def test_the_longest_of_everything_fits_a_row(load):
     model, voice = load("v2-tiny"), Voice(Clip(np.resize(CLIP.samples, 480_000), 16_000), "x" * 500)
     request = Request(text="z" * 500, voice=voice, normalize=False, split=False)
     assert next(model.prompts(request)).spans[0].length == 2 + 500 + 500 + 750
+    assert model.decoder(1).buckets[-1] >= 1752
     assert model.spec.cache.columns > 1752 + model.spec.sampling.max_new_tokens + 16
 
 

@@ -4,24 +4,26 @@ import asyncio
 import copy
 import gc
 import random
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from graphing import Ops, decode, executor_for, padded, skipped, traced, watched
 from peaks import Peak
 from standins import CodesAsAudio, hear, noise_sovits, random_request, run, watch_plans
 from standins_cosyvoice import noise_cosyvoice
-from test_step import Watch, prefilled, speed_up
 
 from stretto.engine import Request, Voice
+from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.engine.device.selftest import self_test
-from stretto.engine.scheduling.plans import Step
+from stretto.engine.scheduling.plans import Admission, Step
 from stretto.kernels import backend
-from stretto.models.contract import Chunk, Draw, Graphs
+from stretto.kernels.cache import KVCache
+from stretto.models.contract import MOST_VOCODER_GRAPHS, Chunk, Chunks, Draw
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, WINDOW, sample_aware_of_repeats
+from stretto.models.program import Program
 from stretto.models.voice import Clip
 
 CLIP = Clip(np.zeros(14_080, np.float32), 16_000)  # 22 tokens
@@ -89,22 +91,13 @@ def test_a_repeat_is_drawn_again_from_all_the_others(recent, settings, expected)
     assert (shares > 0).tolist() == [share > 0 for share in expected]
 
 
+@torch.inference_mode()
 def test_a_row_remembers_its_last_ten_tokens(model):
-    batch = prefilled(model)
+    spec, prompt = model.spec, next(model.prompts(exactly(20)))
+    batch = ActiveBatch(model, KVCache(spec.cache, 4, spec.dtype, spec.device))
+    batch.prefill([Admission(prompt, (2,), spec.sampling, 0)], alone=True)
     drawn = batch.step([2], 13)[:, 0, 0]
     assert batch.decoder.state[2, 3:].tolist() == drawn[-WINDOW:].tolist()
-
-
-@pytest.mark.parametrize("device", ["cpu", "meta"])
-@pytest.mark.parametrize("name", ["v2-tiny", "v3-tiny"])
-def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(name, device):
-    model = copy.copy(tiny(name))
-    model.lm = copy.deepcopy(model.lm).to(device)
-    model.spec = replace(model.spec, device=torch.device(device))
-    batch = prefilled(model)
-    with Watch(device) as watch:
-        assert batch.advance(4).shape == (4, 2)
-    assert watch.ours - {"packed_linear"} == {"decode_attention", "add_rms_norm", "sample"}
 
 
 def test_a_wrapped_row_in_a_batch_has_the_logits_of_a_plain_run(model):
@@ -113,15 +106,23 @@ def test_a_wrapped_row_in_a_batch_has_the_logits_of_a_plain_run(model):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
+def capture_decoder(engine, recorder):
+    [runner] = engine._worker.runners.values()
+    with torch.inference_mode():
+        runner.batch.capture_graphs(recorder)
+
+
 @slower
-def test_tokens_are_the_same_alone_and_together_in_a_traced_step(speechless):
+@pytest.mark.parametrize("recorder", [watched, pytest.param(traced, marks=pytest.mark.full)])
+def test_tokens_are_the_same_alone_and_together_in_graphs(speechless, recorder):
     requests = mixed_requests(6, 16)
 
     async def scenario(engine):
         alone = [await hear(engine, request) for request in requests]
-        speed_up(engine).batch.prefill_graphs.use(None)
-        assert engine.health()["graphs"]
-        return alone, await asyncio.gather(*(hear(engine, request) for request in requests))
+        alone.append((await written(engine, PIECES))[0])
+        capture_decoder(engine, recorder)
+        together = await asyncio.gather(*(hear(engine, request) for request in requests))
+        return alone, [*together, (await written(engine, PIECES))[0]]
 
     for alone, together in zip(*run(speechless, scenario, max_batch=2), strict=True):
         assert together.tolist() == alone.tolist() and alone.max() < SPEECH_TOKENS
@@ -143,7 +144,7 @@ def test_audio_is_the_same_alone_and_together_and_state_goes_with_its_segment(mo
         await hear(engine, requests[1])
         [runner] = engine._worker.runners.values()
         gc.collect()
-        assert not any(runner.vocoder.segments.values())
+        assert not any(runner.vocoder.vocoder.flow.streams.values())
         return alone, together
 
     alone, together = run(model, scenario, max_batch=3)
@@ -153,41 +154,82 @@ def test_audio_is_the_same_alone_and_together_and_state_goes_with_its_segment(mo
 
 
 @torch.inference_mode()
-def test_silence_gives_no_audio_and_a_failed_chunk_can_be_sent_again(monkeypatch):
+def test_silence_gives_no_audio_and_a_failed_chunk_can_be_sent_again():
     model = tiny("v3-tiny")
     prompt, tokens = next(model.prompts(exactly(50))), np.array([[1]] * 35 + [[7]] * 4)
     chunks = [Chunk(0, prompt, tokens[:31], 0, 31, False, 0, 0)]
     chunks.append(Chunk(0, prompt, tokens, 31, 39, True, 0, 0))
-    vocoder = model.vocoder(1, Graphs())
-    expected = [vocoder.decode([chunk])[0] for chunk in chunks]
+    vocoder = model.vocoder(1)
+    expected = [decode(vocoder, [chunk])[0] for chunk in chunks]
     assert sum(map(len, expected)) == 9 * 960
 
-    vocoder.decode(chunks[:1])
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(vocoder.streams, "decode", lambda _: 1 / 0)
-        vocoder.decode(chunks[1:])
-    assert vocoder.decode(chunks[1:])[0].tolist() == expected[1].tolist()
+    decode(vocoder, chunks[:1])
+    with model.hift.register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        decode(vocoder, chunks[1:])
+    assert decode(vocoder, chunks[1:])[0].tolist() == expected[1].tolist()
+
+
+def some_chunks(model, *lengths):
+    """Two rounds of chunks. Streams and unstreamed segments alternate, at different speeds."""
+    firsts, lasts = [], []
+    for slot, length in enumerate(lengths):
+        streamed, tokens = slot % 2 == 0, np.arange(slot, slot + length)[:, None] + 300
+        request = exactly(length, voice=VOICES[slot % 2], stream=streamed, speed=1 + slot % 3 / 2)
+        prompt, cut = next(model.prompts(request)), length - 2
+        firsts.append(Chunk(slot, prompt, tokens[: cut if streamed else None], 0, cut, False, 7, 1))
+        lasts.append(Chunk(slot, prompt, tokens, cut, length, True, 7, 1))
+    return firsts, lasts
+
+
+@slower
+def test_the_vocoder_gives_the_same_audio_in_buckets(model):
+    vocoder, rounds = model.vocoder(3), some_chunks(model, 12, 7, 9)
+    assert sum(len(stage.buckets) for stage in vocoder.stages) <= MOST_VOCODER_GRAPHS
+    eager, bucketed = (
+        [audio for chunks in rounds for audio in decode(vocoder, chunks, executor)]
+        for executor in (None, executor_for(vocoder, padded))
+    )
+    assert sum(map(len, eager)) == (24 + 9 + 9) * 480
+    for found, expected in zip(bucketed, eager, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
+
+
+def test_planning_runs_no_tensor_op_and_a_batch_is_one_call_of_the_flow(model):
+    vocoder = model.vocoder(8)
+    executor = executor_for(vocoder, skipped)
+    for chunks in some_chunks(model, *range(30, 38)):
+        with Ops() as ops:
+            vocoder.plan(Chunks.of(chunks), program := Program())
+        assert not ops.counts
+        assert [call.stage for call in program.calls].count(vocoder.flow.stages[0]) == 1
+        with torch.inference_mode():
+            executor.run(program)
 
 
 @pytest.mark.parametrize(("tokens", "speed"), [(60, 4), (20, 0.25)])
 @torch.inference_mode()
 def test_an_unstreamed_segment_sets_aside_the_memory_that_it_works_in(model, tokens, speed):
     prompt = next(model.prompts(exactly(tokens, stream=False, speed=speed)))
-    vocoder = model.vocoder(1, Graphs())
+    vocoder = model.vocoder(1)
     with Peak() as peak:
-        vocoder.decode([Chunk(0, prompt, np.full((tokens, 1), 7), 0, tokens, True, 0, 1)])
+        decode(vocoder, [Chunk(0, prompt, np.full((tokens, 1), 7), 0, tokens, True, 0, 1)])
     assert peak.bytes <= prompt.state_bytes <= 3 * peak.bytes
 
 
 @torch.inference_mode()
 def test_the_self_test_covers_the_flows_kernel(monkeypatch):
     model, name = tiny("v3-tiny"), "stretto::paged_attention"
-    prompt, twin = next(model.prompts(exactly(9))), backend.twins[name]
+    twin = backend.twins[name]
     monkeypatch.setattr("stretto.engine.device.selftest.PROBE", exactly(9))
-    self_test(model, prompt, lambda function: function)
     monkeypatch.setitem(backend.twins, name, lambda *args: twin(*args) + 1)
     with pytest.raises(AssertionError, match="paged_attention differs"):
-        self_test(model, prompt, lambda function: function)
+        self_test(model, lambda: padded)
+
+
+@pytest.mark.full
+@torch.inference_mode()
+def test_the_self_test_passes(model):
+    assert self_test(model, lambda: padded) in ("triton", "cudnn")
 
 
 def test_twenty_tokens_for_each_of_the_text_end_a_word_and_are_a_runaway_for_a_sentence():

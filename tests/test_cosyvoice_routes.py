@@ -12,7 +12,7 @@ import pytest
 import soundfile
 from reference.cosyvoice.make_checkpoint import make_checkpoint
 from serving import serving
-from standins import TokenModel, small_t2s
+from standins import HostVocoder, TokenModel, small_t2s
 from standins_cosyvoice import PACK, token_for_each_word
 
 from stretto.engine import Engine, Request
@@ -31,7 +31,7 @@ FIELDS = {
 }
 
 
-class Recorder(TokenModel):
+class Recorder(TokenModel, HostVocoder):
     """Has CosyVoice's files and its checks of a voice. Each segment is four samples of 0.25."""
 
     def __init__(self, files=("llm.pt", "flow.pt", "hift.pt")):
@@ -47,7 +47,7 @@ class Recorder(TokenModel):
         self.requests.append(request)
         return super().prompts(request)
 
-    def vocoder(self, slots, graphs):
+    def vocoder(self, slots):
         return self
 
     def decode(self, chunks):

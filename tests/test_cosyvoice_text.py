@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from standins_cosyvoice import PACK
 
 from stretto.engine import Request
@@ -92,7 +91,7 @@ def test_text_and_speech_interleave_as_recorded(version, case):
         return
     while part:
         assert list(part.recent) == history[-10:]
-        passes.append(part.inputs)
+        passes.append(part.inputs.tolist())
         while len(tokens) < part.stop_at and (token := next(answers)) < 6561:
             passes.append([token])
             tokens.append(token)
@@ -113,14 +112,18 @@ def test_text_and_speech_interleave_as_recorded(version, case):
 @pytest.mark.parametrize("version", [2, 3])
 def test_long_silences_are_kept_from_the_flow(version):
     case = RULES[version]["silence"]
-    assert without_long_silences(case["sampled"], version) == case["to_flow"]
+    segments = [case["sampled"], [], [1] * 4, [2] * 7, case["sampled"]]
+    counts = np.array([len(each) for each in segments])
+    kept = without_long_silences(np.concatenate(segments).astype(np.int64), counts, version)
+    expected = [case["to_flow"], [], [1] * 4, [2] * (5 if version == 3 else 7), case["to_flow"]]
+    assert [each.tolist() for each in kept] == expected
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.99, 1.01, 1.3, 4])
 def test_a_stream_never_gives_a_stretched_frame_that_later_mel_would_change(speed):
-    mel = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
-    whole = stretched(mel, speed, streamed=True, last=True)
-    assert len(whole) == int(60 / speed)
-    for known in range(61):
-        early = stretched(mel[:known], speed, streamed=True, last=False)
-        assert early.equal(whole[: len(early)]) and len(early) >= (known - 1) / speed - 1
+    known = np.array([*range(61), 60])
+    totals, steps = stretched(known, np.full(62, speed), np.full(62, True), np.arange(62) == 61)
+    assert totals[-1] == int(60 / speed) and (steps == speed).all()
+    assert (totals >= (known - 1) / speed - 1).all() and (np.diff(totals) >= 0).all()
+    last_places = (totals - 0.5) * speed - 0.5
+    assert (last_places <= known - 1)[:-1][totals[:-1] > 0].all()

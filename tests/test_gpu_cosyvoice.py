@@ -22,9 +22,8 @@ REQUEST = Request(text="Hello there, and welcome.", min_new_tokens=80, max_new_t
 def together(requests):
     async def scenario(engine):
         heard = await asyncio.gather(*(hear(engine, request) for request in requests))
-        health, [runner] = engine.health(), engine._worker.runners.values()
+        health = engine.health()
         assert (health["kernels"], health["graphs"], health["fallback"]) == ("triton", True, None)
-        assert runner.vocoder_graphs.recorder and runner.batch.prefill_graphs.recorder
         return heard
 
     return scenario

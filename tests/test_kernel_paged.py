@@ -6,11 +6,12 @@ import sys
 
 import pytest
 import torch
+from graphing import Ops
 from kernel_cases import DTYPES, INTERPRETING, assert_close, randn
 from test_kernel_compile import assert_fit, compiled, meta  # noqa: F401
 
 from stretto.kernels import backend, paged_triton
-from stretto.kernels.paged import new_page, paged_attention
+from stretto.kernels.paged import Page, paged_attention
 
 if INTERPRETING:  # which has no bfloat16 arithmetic, and warns about lanes that are masked
     CASES = [("triton", "cpu", torch.float32), ("triton", "cpu", torch.float16)]
@@ -21,20 +22,23 @@ else:
 
 
 @pytest.mark.parametrize(("name", "device", "dtype"), CASES, ids=str)
-@pytest.mark.parametrize(("size", "width"), [(50, 0), (25, 64)])
-def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, width):
+@pytest.mark.parametrize(("size", "width", "kept"), [(50, 0, 1), (25, 64, 0)])
+def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, width, kept):
     heads, dim = 2, 32
     cells = 2 * size * heads * dim
+    start = (3 - kept) * cells, kept  # either way, the last quarter of a page
     qkv = randn(4, size, 3, heads, dim).to(device, dtype)
     probes = (randn(4, size, heads, width, seed=1) / 2).to(qkv)
     marks = randn(3 * size, width, seed=2).to(qkv)
-    pages = [new_page(4 * cells, qkv).fill_(torch.nan) for _ in qkv]
+    pages = [Page(4 * cells, dtype, qkv.device) for _ in qkv]
+    for page in pages:
+        page.cells.fill_(torch.nan)
 
     def attend(*rows):
         """A row is the page that it writes, its sequence's pages, and its horizon."""
         own = [page for page, _, _ in rows]
-        table = [[pages[n].data_ptr() for n in s] + [0] * (3 - len(s)) for _, s, _ in rows]
-        spans = [(s.index(page) if s else 0, horizon, 2 * cells) for page, s, horizon in rows]
+        table = [[pages[n].address for n in s] + [0] * (3 - len(s)) for _, s, _ in rows]
+        spans = [(s.index(page) if s else 0, horizon, *start) for page, s, horizon in rows]
         indices = (torch.tensor(x, device=device) for x in (table, spans))
         extra = (probes[own], marks) if width else ()
         with backend.using(name):
@@ -51,7 +55,7 @@ def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, 
     end = 2 * size + 7
     attend((1, [0, 1, 2], end), (2, [0, 1, 2], end), (3, [0, 3], size + 1), (0, [], 0))
     for page in pages:
-        assert page[: 3 * cells].isnan().all() and not page[3 * cells :].isnan().any()
+        assert page.cells[: 3 * cells].isnan().all() and not page.cells[3 * cells :].isnan().any()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -61,11 +65,22 @@ def test_the_twin_keeps_large_biases_exact_in_sixteen_bits(dtype):
     narrow = [x.to(dtype) for x in (qkv, probes, marks + 8)]
 
     def attend(qkv, *extra):
-        page = new_page(2 * 25 * 2 * 32, qkv)
-        indices = torch.tensor([[page.data_ptr()]]), torch.tensor([[0, 25, 0]])
+        page = Page(2 * 25 * 2 * 32, qkv.dtype, qkv.device)
+        indices = torch.tensor([[page.address]]), torch.tensor([[0, 25, 0, 0]])
         return paged_attention(*qkv.unbind(2), *indices, 0, *extra)
 
     assert_close(attend(*narrow), attend(*(x.float() for x in narrow)).to(dtype))
+
+
+@pytest.mark.skipif(INTERPRETING, reason="it launches no kernel")
+@pytest.mark.parametrize("device", ["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_making_a_page_runs_no_tensor_op(device):
+    with Ops() as ops:
+        page = Page(1000, torch.bfloat16, torch.device(device))
+    cells = page.cells
+    assert not ops.counts
+    assert (cells.shape, cells.dtype, cells.device.type) == ((1000,), torch.bfloat16, device)
+    assert cells.data_ptr() == page.address
 
 
 @pytest.mark.skipif(INTERPRETING, reason="this process runs those tests itself")
@@ -86,8 +101,8 @@ def test_the_kernels_compile_once_for_each_network(dtype, compiled, tmp_path):  
     for size, heads, width in [(50, 16, 0), (50, 8, 0), (50, 8, 512), (25, 8, 512)]:
         for rows, place in [(2, 0), (48, 102_400)]:
             qkv = meta(rows, size, 3, heads, 64, dtype=dtype).unbind(2)
-            extra = meta(rows, size, heads, width, dtype=dtype), meta(15_000, width, dtype=dtype)
-            indices = meta(rows, 300), meta(rows, 3), place
+            extra = meta(rows, size, heads, width, dtype=dtype), meta(4500, width, dtype=dtype)
+            indices = meta(rows, 90), meta(rows, 4), place
             paged_triton.paged_attention(*qkv, *indices, *(extra if width else (None, None)))
     kernels = {kernel.hash: kernel for kernel in compiled}.values()
     assert [kernel.name for kernel in kernels].count("_read_kernel") == 4

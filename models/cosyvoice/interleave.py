@@ -79,7 +79,7 @@ class Interleave(Generic[Part]):
             self.like,
             spans=(Span(len(inputs)),),
             text_span=self.text_span,
-            inputs=inputs,
+            inputs=np.array(inputs, np.int64),
             stop_at=min(stop_at, self.like.stop_at),
             least=0,
             unfinished=True,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,8 +14,9 @@ from torch.nn import functional as F
 from stretto.kernels.native import PANEL
 from stretto.kernels.sampling import sample
 from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
-from stretto.models.contract import Attend, Draw, Prompt
+from stretto.models.contract import Attend, Draw, Prompt, Spans
 from stretto.models.layers.qwen import Qwen, QwenConfig
+from stretto.models.program import Array, Ints, Program, Stage, buckets, zeros
 
 SPEECH_TOKENS = 6561  # every id from here up stops the row
 WINDOW = 10  # a token among this many of the latest is drawn again
@@ -43,7 +45,7 @@ VOCABULARIES = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LmPrompt(Prompt):
-    inputs: Sequence[int]  # rows of the input table
+    inputs: Ints  # rows of the input table
     stop_at: int  # the count of tokens at which the row is stopped
     least: int = 0  # below this count, id 6561 is masked
     unfinished: bool = False  # more text is to come, so it can stop only to ask for that
@@ -109,6 +111,9 @@ def sample_aware_of_repeats(logits: Tensor, recent: Tensor, draw: Draw) -> Tenso
 class LmDecoder:
     """The contract's `Decoder` for a `LanguageModel`."""
 
+    buckets: Sequence[int] = buckets(32, 4096)
+    stages: Sequence[Stage] = ()
+
     def __init__(self, network: LanguageModel, rows: int) -> None:
         self.network, table = network, network.table
         self.hidden = table.new_zeros(rows, table.shape[1])
@@ -116,14 +121,20 @@ class LmDecoder:
         self.state = table.new_zeros(rows, 3 + WINDOW, dtype=torch.int64)
         self.ids = torch.arange(network.vocabulary.logits, device=table.device)
 
-    def embed(self, prompts: Sequence[Prompt], rows: Tensor) -> Tensor:
+    def inputs(self, prompts: Sequence[Prompt], program: Program) -> Sequence[Array]:
         ours = cast(Sequence[LmPrompt], prompts)
         states = [
             [p.stop_at, p.least, p.unfinished, *[*[-1] * WINDOW, *p.recent][-WINDOW:]] for p in ours
         ]
-        self.state[rows] = torch.tensor(states, device=rows.device)
-        inputs = [each for prompt in ours for each in prompt.inputs]
-        return self.network.table[torch.tensor(inputs, device=rows.device)]
+        return np.concatenate([prompt.inputs for prompt in ours]), np.array(states, np.int64)
+
+    def blank(self, positions: int, spans: int) -> Sequence[Array]:
+        return zeros(positions), zeros(spans, self.state.shape[1])
+
+    def embed(self, spans: Spans, *inputs: Tensor) -> Tensor:
+        ids, states = inputs
+        self.state.index_copy_(0, spans.rows, states)
+        return self.network.table.index_select(0, ids)
 
     def layers(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         return self.network.qwen(x, positions, attend)

@@ -14,7 +14,7 @@ from stretto.models.checkpoints.config import read_json
 from stretto.models.checkpoints.folder import find_files
 from stretto.models.checkpoints.pickles import check_tensors, read_torch
 from stretto.models.cosyvoice.conditioning import Conditioner
-from stretto.models.cosyvoice.flow.streams import Flow
+from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import LanguageModel
 from stretto.models.cosyvoice.model import CosyVoice

@@ -6,13 +6,16 @@ import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Cadence, Graphs, Model, Reader, Span, Spec
+from stretto.models.contract import Cadence, Model, Reader, Span, Spec
 from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
 from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD
-from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, TOKEN_FRAMES
-from stretto.models.cosyvoice.flow.streams import Flow
+from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, MOST_SPEECH_TOKENS, TOKEN_FRAMES
+from stretto.models.cosyvoice.flow.network import Flow
+from stretto.models.cosyvoice.flow.streams import FlowStreams
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
@@ -20,7 +23,7 @@ from stretto.models.cosyvoice.text import LANGUAGES, Sentence
 from stretto.models.cosyvoice.vocoder import CosyPrompt, CosyVocoder
 from stretto.models.cosyvoice.voices import SAMPLE_RATE
 from stretto.models.errors import InputError
-from stretto.models.layers.streaming import tile_convolutions
+from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.request import Request, Sampling
 from stretto.models.text.clean import has_speech
 from stretto.models.voice import Voice
@@ -32,7 +35,7 @@ DEFAULTS = Sampling(
     repetition_penalty=1.0,
     noise_scale=1.0,
     min_new_tokens=0,
-    max_new_tokens=1500,
+    max_new_tokens=MOST_SPEECH_TOKENS,
 )
 COLUMNS = 3328  # a transcript, a text, a clip and the speech, each at its longest
 TOKEN_SECONDS = 0.04
@@ -62,9 +65,9 @@ class CosyVoice(Model):
             sample_rate=SAMPLE_RATE,
             cache=lm.qwen.config.cache_shape(COLUMNS),
             sampling=DEFAULTS,
-            weight_bytes=weight_bytes(lm, flow, hift) + flow.voice_bytes,
+            weight_bytes=weight_bytes(lm, flow, hift) + FlowStreams.fixed_bytes(flow),
             shared_bytes=shared_bytes,
-            slot_bytes=hift.slot_bytes,
+            slot_bytes=FlowStreams.slot_bytes(flow) + hift.slot_bytes,
             device=lm.table.device,
             dtype=lm.table.dtype,
             clones=True,
@@ -103,7 +106,7 @@ class CosyVoice(Model):
             most_tokens=max(most, SHORTEST_RUNAWAY),
             text_span=(sentence.start, sentence.end),
             state_bytes=self._state_bytes(request, voiced, min(most, sampling.max_new_tokens)),
-            inputs=inputs,
+            inputs=np.array(inputs, np.int64),
             stop_at=most,
             least=FEWEST_PER_TEXT_TOKEN * length,
             voice=context.voice,
@@ -116,8 +119,8 @@ class CosyVoice(Model):
     def decoder(self, rows: int) -> LmDecoder:
         return LmDecoder(self.lm, rows)
 
-    def vocoder(self, slots: int, graphs: Graphs) -> CosyVocoder:
-        return CosyVocoder(self.version, self.flow, self.hift, slots, graphs)
+    def vocoder(self, slots: int) -> CosyVocoder:
+        return CosyVocoder(self.version, self.flow, self.hift, slots)
 
     def _state_bytes(self, request: Request, voiced: int, tokens: int) -> int:
         """A stream's cache, or the memory that making a whole segment in one pass works in."""

@@ -77,4 +77,4 @@ class ClipEncoder:
         mel = flow_mel(resample_sinc(samples, clip.sample_rate, SAMPLE_RATE), self.highest)
         count = min(len(tokens), len(mel) // 2)
         speaker = self.speaker((bank - bank.mean(0))[None])
-        return FlowVoice(tokens[:count].long(), mel[: 2 * count], speaker)
+        return FlowVoice(tokens[:count].long().numpy(), mel[: 2 * count].numpy(), speaker.numpy())

@@ -1,60 +1,65 @@
-"""What the flow keeps: each stream's solved chunks, and those of the voices heard last."""
+"""A voice as the flow reads it, and the solved chunks of the voices heard last."""
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import cached_property
 from weakref import WeakValueDictionary
 
-from torch import Tensor
+import numpy as np
+
+from stretto.kernels.paged import Page
+from stretto.models.program import Array, Ints
 
 
 @dataclass(frozen=True, eq=False)
 class FlowVoice:
-    """Best kept on the host. Streams share a voice's chunks if they have the very same object."""
+    """Streams share a voice's chunks if they have the very same object."""
 
-    tokens: Tensor  # [n]
-    mel: Tensor  # [2 * n, bands]
-    speaker: Tensor  # [192]
+    tokens: Ints  # [n]
+    mel: Array  # [2 * n, bands]
+    speaker: Array  # [192]
+
+    @cached_property
+    def features(self) -> Array:
+        """For a `VoiceTable`: the unit speaker vector, in whole rows, and then the mel."""
+        bands = self.mel.shape[1]
+        unit = self.speaker / max(float(np.linalg.norm(self.speaker)), 1e-12)
+        rows = np.pad(unit, (0, -len(unit) % bands)).reshape(-1, bands)
+        return np.concatenate([rows, self.mel], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
-    """The first chunks of a stream. Nothing in it changes, so any number can go on from it."""
-
-    pages: tuple[Tensor, ...]  # one for each chunk: the keys and values of every pass
-    encoder_tails: Tensor  # [size]
-    estimator_tails: Tensor  # [step, branch, size]
-
-
-@dataclass(eq=False)
-class FlowState:
-    """One stream. Its fields are only ever replaced, so `copy.copy` takes a snapshot."""
+class Opening:
+    """The chunks of a voice that do not depend on what it goes on to say."""
 
     voice: FlowVoice
-    opening: Solved | None = None  # the voice's own chunks: held so that others can find them
-    solved: Solved | None = None
-    ended: bool = False
+    pages: tuple[Page, ...]
 
 
 class Openings:
-    """Each voice's solved chunks, for as long as a stream has them or they are recent."""
+    """Solved openings, for as long as a stream has them or they are recent.
 
-    def __init__(self) -> None:
-        self._alive: WeakValueDictionary[FlowVoice, Solved] = WeakValueDictionary()
-        self._recent: OrderedDict[FlowVoice, Solved] = OrderedDict()
-        self._lock = threading.Lock()  # engines can share a model
+    Each is listed under its voice's index in the `VoiceTable`, which also locates its tails.
+    """
 
-    def find(self, voice: FlowVoice) -> Solved | None:
-        with self._lock:
-            return self._alive.get(voice)
+    def __init__(self, most_chunks: int) -> None:
+        self._most_chunks = most_chunks
+        self._alive: WeakValueDictionary[int, Opening] = WeakValueDictionary()
+        self._recent: OrderedDict[int, Opening] = OrderedDict()
 
-    def keep(self, voice: FlowVoice, opening: Solved, most_chunks: int) -> None:
-        with self._lock:
-            self._alive[voice] = opening
-            if 0 < len(opening.pages) <= most_chunks:
-                self._recent[voice] = opening
-                self._recent.move_to_end(voice)
-            while sum(len(kept.pages) for kept in self._recent.values()) > most_chunks:
-                self._recent.popitem(last=False)
+    def find(self, index: int) -> Opening | None:
+        return self._alive.get(index)
+
+    def forget(self, index: int) -> None:
+        self._alive.pop(index, None)
+        self._recent.pop(index, None)
+
+    def keep(self, index: int, opening: Opening) -> None:
+        self.forget(index)
+        self._alive[index] = opening
+        if len(opening.pages) <= self._most_chunks:
+            self._recent[index] = opening
+        while sum(len(kept.pages) for kept in self._recent.values()) > self._most_chunks:
+            self._recent.popitem(last=False)

@@ -13,8 +13,8 @@ from stretto.models.checkpoints.weights import load_weights
 from stretto.models.cosyvoice.flow.layers import (
     MOST_FRAMES,
     Attention,
+    CausalConv,
     Past,
-    Tail,
     converted,
     time_features,
 )
@@ -22,19 +22,6 @@ from stretto.models.cosyvoice.flow.layers import (
 TIME_FEATURES = 256
 TAPS, GROUPS = 31, 16
 EPS = 1e-6
-
-
-class GroupedConv(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.tail = Tail(width, TAPS)
-        self.weight = nn.Parameter(torch.empty(width, TAPS, width // GROUPS))
-        self.bias = nn.Parameter(torch.empty(width))
-
-    def forward(self, x: Tensor, past: Past) -> Tensor:
-        # Only the two-dimensional convolution has a channels-last path.
-        image, kernel = (t[:, None].permute(0, 3, 1, 2) for t in (self.tail(x, past), self.weight))
-        return F.mish(F.conv2d(image, kernel, self.bias, groups=GROUPS)[:, :, 0].mT)
 
 
 class Block(nn.Module):
@@ -69,7 +56,7 @@ class DiT(nn.Module):
         )
         self.inv_freq = nn.Parameter(torch.empty(dim // 2))
         self.proj = nn.Linear(2 * config["mel_dim"] + config["mu_dim"] + config["spk_dim"], width)
-        self.conv1, self.conv2 = GroupedConv(width), GroupedConv(width)
+        self.conv1, self.conv2 = (CausalConv(width, width, TAPS, GROUPS) for _ in range(2))
         self.blocks = nn.ModuleList(
             Block(width, config["heads"], dim, config["ff_mult"] * width)
             for _ in range(config["depth"])
@@ -119,7 +106,7 @@ class DiT(nn.Module):
         """`given` has the encoded tokens, the speaker and the voice's mel, side by side."""
         encoded, speaker, mel = given.chunk(3, 2)
         x = self.proj(torch.cat([x, mel, encoded, speaker], 2))
-        x = x + self.conv2(self.conv1(x, past), past)
+        x = x + F.mish(self.conv2.extend(F.mish(self.conv1.extend(x, past)), past))
         cos, sin = self.turns[:, past.positions(x.shape[1])]
         for block, vectors in zip(self.blocks, time[:-2].split(6), strict=True):
             x = block(x, vectors, cos, sin, past)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stretto.models.checkpoints.weights import load_weights
+from stretto.models.checkpoints.weights import in_conv_layout, load_weights
 from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
     CHUNK_TOKENS,
@@ -21,11 +21,11 @@ from stretto.models.cosyvoice.flow.layers import (
     TOKEN_FRAMES,
     Attention,
     CausalConv,
+    Conv,
     Past,
     converted,
 )
 from stretto.models.layers.positions import sinusoids
-from stretto.models.layers.streaming import Conv, in_conv_layout
 
 LOOKBACK, LOOKAHEAD = 2, 3
 NO_TOKEN = -1
@@ -47,7 +47,7 @@ class LookAhead(nn.Module):
     def forward(self, x: Tensor, tokens: Tensor) -> Tensor:
         inside = (tokens != NO_TOKEN)[..., None]
         hidden = self.conv1(x * inside) * inside[:, :-LOOKAHEAD]
-        return self.conv2(hidden, 0.01, x[:, LOOKBACK:-LOOKAHEAD])
+        return self.conv2(F.leaky_relu(hidden, 0.01)) + x[:, LOOKBACK:-LOOKAHEAD]
 
 
 class PlainEncoder(nn.Module):

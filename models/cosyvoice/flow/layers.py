@@ -7,38 +7,51 @@ neighbouring rows, so streams of any lengths make one batch, with padding only w
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stretto.kernels.paged import paged_attention
-from stretto.models.checkpoints.weights import fuse, rename
-from stretto.models.layers.streaming import Conv, in_conv_layout
+from stretto.models.checkpoints.weights import fuse, in_conv_layout, rename
 
 CHUNK_TOKENS, CHUNK_FRAMES = 25, 50
 TOKEN_FRAMES = CHUNK_FRAMES // CHUNK_TOKENS
-MOST_CHUNKS = 300  # in a stream, with its voice: the length of the noise that the flow starts from
+MOST_VOICE_TOKENS, MOST_SPEECH_TOKENS = 750, 1500  # 30 s and 60 s
+MOST_CHUNKS = (MOST_VOICE_TOKENS + MOST_SPEECH_TOKENS) // CHUNK_TOKENS
 MOST_FRAMES = MOST_CHUNKS * CHUNK_FRAMES
+
+
+class Rows(NamedTuple):
+    """The chunks of a call. Each field has an element for each, and all zeros is a blank row."""
+
+    table: Tensor  # [row, chunk]: the addresses of its stream's pages
+    chunks: Tensor  # its index in its stream
+    horizons: Tensor  # how many of the stream's tokens it sees
+    follows: Tensor  # 1 if the row above is the chunk before it
+    causal: Tensor  # 1 if its page is kept. Otherwise all layers use the same cells.
+    reads: Tensor  # the row of `Tails` that it starts from, unless it follows
+    writes: Tensor  # the row of `Tails` that it leaves its own in, or 0 for none
 
 
 class Past:
     """What one pass of a network reads and leaves behind. Layers take their share of it in turn.
 
-    `table` lists each row's pages, whose keys and values for this pass start at `origins`. A row of
-    `facts` is (index in its stream, tokens it sees, whether it follows the row above). If it does
-    not follow, its convolutions start from `tails`. Unless `kept`, all layers use the same cells.
+    In each row's pages, the keys and values of this pass start at `origins`. A row that does not
+    follow the one above starts its convolutions from `tails`.
     """
 
-    def __init__(
-        self, table: Tensor, facts: Tensor, origins: Tensor, tails: Tensor, kept: bool
-    ) -> None:
-        self.index, tokens, follows = facts.unbind(1)
+    def __init__(self, rows: Rows, origins: Tensor, tails: Tensor) -> None:
+        self.table, self.index, self.place = rows.table, rows.chunks, 0
         self.spans = {
-            size: torch.stack([self.index, tokens * (size // CHUNK_TOKENS), origins], 1)
-            for size in (CHUNK_TOKENS, CHUNK_FRAMES)
+            size: torch.stack([rows.chunks, horizons, origins, rows.causal], 1)
+            for size, horizons in [
+                (CHUNK_TOKENS, rows.horizons),
+                (CHUNK_FRAMES, rows.horizons * TOKEN_FRAMES),
+            ]
         }
-        self.table, self.kept, self.place = table, kept, 0
-        self.follows = follows.bool()[:, None]
+        self.follows = rows.follows.bool()[:, None]
         self.unread, self.written = tails, [tails[:, :0]]
 
     def positions(self, size: int) -> Tensor:
@@ -64,9 +77,24 @@ class Tail(nn.Module):
         return torch.cat([before.view(len(x), -1, x.shape[2]), x], 1)
 
 
+class Conv(nn.Module):
+    """A convolution without padding, whose weight is [outputs, taps, inputs of a group]."""
+
+    def __init__(self, inputs: int, outputs: int, taps: int, groups: int = 1) -> None:
+        super().__init__()
+        self.groups = groups
+        self.weight = nn.Parameter(torch.empty(outputs, taps, inputs // groups))
+        self.bias = nn.Parameter(torch.empty(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Only the two-dimensional convolution has a channels-last path.
+        image, kernel = (each[:, None].permute(0, 3, 1, 2) for each in (x, self.weight))
+        return F.conv2d(image, kernel, self.bias, groups=self.groups)[:, :, 0].mT
+
+
 class CausalConv(Conv):
-    def __init__(self, inputs: int, outputs: int, taps: int) -> None:
-        super().__init__(inputs, outputs, taps)
+    def __init__(self, inputs: int, outputs: int, taps: int, groups: int = 1) -> None:
+        super().__init__(inputs, outputs, taps, groups)
         self.tail = Tail(inputs, taps)
 
     def extend(self, x: Tensor, past: Past) -> Tensor:
@@ -94,14 +122,14 @@ class Attention(nn.Module):
     ) -> Tensor:
         q, k, v = qkv.unbind(2)
         x = paged_attention(q, k, v, past.table, past.spans[q.shape[1]], past.place, probes, marks)
-        past.place += self.size if past.kept else 0
+        past.place += self.size
         return self.out(x.flatten(2))
 
 
-def page_size(network: nn.Module, kept: bool) -> int:
+def page_size(network: nn.Module, causal: bool) -> int:
     """The elements of a page that one pass takes."""
     sizes = [layer.size for layer in network.modules() if isinstance(layer, Attention)]
-    return sum(sizes) if kept else max(sizes, default=0)
+    return sum(sizes) if causal else max(sizes, default=0)
 
 
 def tail_size(network: nn.Module) -> int:
