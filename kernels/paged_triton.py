@@ -35,9 +35,11 @@ def paged_attention(
     layout = table.contiguous(), spans.contiguous(), place, table.shape[1], *q.stride()[:3]
     sizes = {"SIZE": size, "HEADS": heads, "DIM": dim, "BLOCK": block}
     _write_kernel[grid](k, v, *layout, **sizes, enable_fp_fusion=True)
+    # Without a limit, the ptxas of Triton 3.6 spills in float32.
+    registers = 128 if q.dtype == torch.float32 else None
     _read_kernel[grid](
         q, probes, marks, out, math.log2(math.e) / math.sqrt(dim), *layout,
-        **sizes, WIDTH=width, num_stages=2, enable_fp_fusion=True,
+        **sizes, WIDTH=width, num_stages=2, maxnreg=registers, enable_fp_fusion=True,
     )  # fmt: skip
     return out
 
