@@ -285,7 +285,7 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
     assert solver.rows == [1, 2]
     pages = solver.streams[one][0].pages
     assert pages[0] is solver.streams[two][1].pages[0]
-    assert sum(page.nbytes for page in pages) == flow.stream_bytes(50)
+    assert sum(page.nbytes for page in pages) == flow.page_bytes(50)
 
     shared, own = map(weakref.ref, pages)
     ended = weakref.ref(solver.streams[two][1].pages[1])
@@ -306,7 +306,7 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
 def test_the_declared_bytes_are_those_of_the_pools_and_recent_voices(flow):
     streams = FlowStreams(flow, 3)
     pools = streams.noise, streams.mels, streams.voices.data, streams.tails.data
-    recent = flow.stream_bytes(25 * flow_module.VOICE_CHUNKS["cpu"])
+    recent = flow.page_bytes(25 * flow_module.VOICE_CHUNKS["cpu"])
     declared = FlowStreams.fixed_bytes(flow) + 3 * FlowStreams.slot_bytes(flow)
     assert sum(pool.nbytes for pool in pools) + recent == declared
 
@@ -315,7 +315,7 @@ def test_the_declared_bytes_are_those_of_the_pools_and_recent_voices(flow):
 def test_sixteen_bits_stay_close(flow):
     segment = Segment(0, some_voice(28), some_tokens(10))
     narrow = copy.deepcopy(flow).to("cpu", torch.bfloat16)
-    assert 2 * narrow.stream_bytes(25) == flow.stream_bytes(25)
+    assert 2 * narrow.page_bytes(25) == flow.page_bytes(25)
     found, expected = alone(narrow, segment), alone(flow, segment)
     assert found.dtype == torch.float32
     assert (found - expected).square().mean().sqrt() < 0.02 * expected.std()

@@ -61,11 +61,12 @@ class CosyVoice(Model):
         pack_linears(lm)
         pack_linears(flow)
         tile_convolutions(hift.decoder)
+        pools = FlowStreams.fixed_bytes(flow) + 2 * hift.slot_bytes  # HiFT has rows of no slot
         self.spec = Spec(
             sample_rate=SAMPLE_RATE,
             cache=lm.qwen.config.cache_shape(COLUMNS),
             sampling=DEFAULTS,
-            weight_bytes=weight_bytes(lm, flow, hift) + FlowStreams.fixed_bytes(flow),
+            weight_bytes=weight_bytes(lm, flow, hift) + pools,
             shared_bytes=shared_bytes,
             slot_bytes=FlowStreams.slot_bytes(flow) + hift.slot_bytes,
             device=lm.table.device,
@@ -124,10 +125,13 @@ class CosyVoice(Model):
 
     def _state_bytes(self, request: Request, voiced: int, tokens: int) -> int:
         """A stream's cache, or the memory that making a whole segment in one pass works in."""
+        pages = self.flow.page_bytes(voiced + tokens, causal=request.stream)
         if request.stream:
-            return self.flow.stream_bytes(voiced + tokens)
+            return pages
         frames = math.ceil(TOKEN_FRAMES * tokens / request.speed)
-        return max(self.flow.whole_bytes(voiced + tokens), self.hift.working_bytes(frames))
+        return pages + max(
+            self.flow.working_bytes(voiced + tokens), self.hift.working_bytes(frames)
+        )
 
 
 class InterleavingReader(Reader):

@@ -69,7 +69,7 @@ class CosyVocoder:
             return begins, ends
 
         tokens = without_long_silences(chunks.tokens[:, 0], chunks.counts, self.version)
-        slots, streamed, firsts, lasts = (a[due] for a in (chunks.slots, streamed, firsts, lasts))
+        slots, streamed, firsts, lasts = chunks.slots[due], streamed[due], firsts[due], lasts[due]
         facts = zip(due.tolist(), slots.tolist(), firsts.tolist(), lasts.tolist(), strict=True)
         pieces = [
             FlowPiece(slot, prompt := prompts[n], prompt.voice, tokens[n], prompt.streamed, *edges)

@@ -27,7 +27,7 @@ from stretto.models.errors import LoadError
 STEPS = 10
 BRANCHES = 2  # of guidance: with the tokens and the voice, and without
 NOISE_FRAMES = 15_000  # that upstream draws for each band
-WORKING_PAGES = 16  # a chunk's activations, as a multiple of its keys and values in one layer
+WORKING_PAGES = 15  # a chunk's activations, as a multiple of its keys and values in one layer
 ESTIMATOR, SPEAKER = "decoder.estimator.", "spk_embed_affine_layer."
 
 
@@ -96,14 +96,13 @@ class Flow(nn.Module):
         encoder, estimator = self._pass_sizes[causal]
         return encoder + (STEPS if causal else 1) * BRANCHES * estimator
 
-    def stream_bytes(self, tokens: int) -> int:
-        """Of a stream's pages, with the voice's tokens counted among `tokens`."""
-        return -(-tokens // CHUNK_TOKENS) * self.page_size(True) * self.like.itemsize
+    def page_bytes(self, tokens: int, causal: bool = True) -> int:
+        """Of a segment's pages, with the voice's tokens counted among `tokens`."""
+        return -(-tokens // CHUNK_TOKENS) * self.page_size(causal) * self.like.itemsize
 
-    def whole_bytes(self, tokens: int) -> int:
-        """The most that a whole utterance is solved in, with its voice's tokens counted."""
-        page = self.page_size(False) * self.like.itemsize
-        return -(-tokens // CHUNK_TOKENS) * WORKING_PAGES * page
+    def working_bytes(self, tokens: int) -> int:
+        """The most that solving this many tokens at once holds, beside their pages."""
+        return WORKING_PAGES * self.page_bytes(tokens, causal=False)
 
     def forward(
         self, noise: Tensor, tokens: Tensor, speakers: Tensor, mel: Tensor, rows: Rows, pool: Tensor

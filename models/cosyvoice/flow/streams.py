@@ -74,6 +74,7 @@ class FlowStreams:
 
     def __init__(self, flow: Flow, slots: int) -> None:
         self.flow, like = flow, flow.like
+        self._page_kinds = {c: (flow.page_size(c), like.dtype, like.device) for c in (False, True)}
         self.noise = flow.noise.to(like.device)
         self.mels = self.noise.new_zeros(1 + slots, MOST_MEL_FRAMES, flow.bands)
         self.voices = VoiceTable(_voice_rows(flow), flow.bands, like, VOICES)
@@ -93,7 +94,7 @@ class FlowStreams:
     def fixed_bytes(flow: Flow) -> int:
         """The noise, the pools' scratch rows, and the most that is kept for voices not in use."""
         voices = (1 + VOICES) * (_voice_rows(flow) * flow.bands + flow.tail_size)
-        pages = flow.stream_bytes(VOICE_CHUNKS[flow.like.device.type] * CHUNK_TOKENS)
+        pages = flow.page_bytes(VOICE_CHUNKS[flow.like.device.type] * CHUNK_TOKENS)
         scratch = 4 * MOST_MEL_FRAMES * flow.bands
         return flow.noise.nbytes + scratch + voices * flow.like.itemsize + pages
 
@@ -163,8 +164,7 @@ class FlowStreams:
         return opening
 
     def _pages(self, count: int, causal: bool) -> tuple[Page, ...]:
-        size, like = self.flow.page_size(causal), self.flow.like
-        return tuple(Page(size, like.dtype, like.device) for _ in range(count))
+        return tuple(Page(*self._page_kinds[causal]) for _ in range(count))
 
     def _add(self, runs: list[Run], program: Program) -> None:
         inputs = lay_out(runs)
