@@ -88,14 +88,13 @@ def _spread(
     (positions, channels), gap = x.shape, left + right
     rate, size = positions // len(owners), positions + len(chunks) * gap
     own = torch.arange(positions, device=x.device).view(-1, rate)
-    windows = (own + gap * owners[:, None]).flatten()
+    windows = own.add(owners[:, None], alpha=gap).flatten()
     inside = (own < rate * chunks[-1, 1]).flatten()
     spread = x.new_zeros(size + 1, channels)  # the last position takes the padding
     spread.index_copy_(0, torch.where(inside, windows + left, size), x)
     if tails is not None:
-        shifts = gap * torch.arange(len(chunks), device=x.device)[:, None]
-        edges = (rate * chunks[:, :2] + shifts).T[..., None] + torch.arange(left, device=x.device)
-        before, after = edges.flatten(1)
+        cells = torch.arange(len(chunks) * gap, device=x.device).view(len(chunks), gap)[:, :left]
+        before, after = cells.add(chunks.T[:2, :, None], alpha=rate).flatten(1)
         spread.index_copy_(0, before, tails.index_select(0, chunks[:, 4]).view(-1, channels))
         tails.index_copy_(0, chunks[:, 5], spread.index_select(0, after).view(len(chunks), -1))
     return spread, windows
@@ -140,10 +139,11 @@ def _conv_twin(
         y += residual
 
     y = y.view(-1, outputs // up)
-    rate, frame = len(y) // frames, torch.arange(frames, device=x.device)[:, None]
-    first, end, place, length = chunks.index_select(0, owners)[:, :4, None].unbind(1)
-    places = (frame - first + place) * rate + torch.arange(-lag, rate - lag, device=x.device)
-    y.masked_fill_(((places < 0) | (places >= length * rate) | (frame >= end)).view(-1, 1), 0)
+    rate = len(y) // frames
+    own = torch.arange(len(y), device=x.device).view(frames, rate)
+    first, end, place, length = (rate * chunks[:, :4]).index_select(0, owners).T[..., None]
+    start = (first - place).add_(lag)  # of the signal, among these positions
+    y.masked_fill_(((own < start) | (own >= torch.minimum(start + length, end))).view(-1, 1), 0)
     if snake is None and slope == 1 and not raw:
         return [y]
     return [_activate_twin(y, snake, slope), y][: 1 + raw]
