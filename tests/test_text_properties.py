@@ -1,6 +1,7 @@
 """What holds for every string, checked on seeded random ones."""
 
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -8,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text import cuts, lexicon_lines, segment
+from stretto.models.text import clean, cuts, en, lexicon_lines, segment
 from stretto.models.text.clean import has_speech
 from stretto.models.text.frontend import FrontEnd, segments
 from stretto.models.text.lexicon import Lexicon
@@ -87,6 +88,25 @@ def test_segments_are_ordered_slices_and_leave_out_nothing_spoken(method):
         assert bounds == sorted(bounds), ascii(text)
         gaps = [text[start:end] for start, end in pairwise(bounds)][::2]
         assert not any(map(has_speech, gaps)), ascii(text)
+
+
+def test_a_stage_that_is_skipped_would_have_changed_nothing(monkeypatch):
+    rng = random.Random(0)
+    fragments = [*map(clean.plain_characters, LATIN), "and", "or", "www", "(s)", "W-what", "--"]
+    texts = ["".join(rng.choices(fragments, k=rng.randrange(6))) for _ in range(20 * ROUNDS)]
+    for stage in en._STAGES:
+        skipping = list(map(stage.apply, texts))
+        monkeypatch.setattr(stage, "_needs", re.compile(""))
+        assert list(map(stage.apply, texts)) == skipping
+
+
+def test_prose_is_cleaned_as_any_other_text():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices(LATIN, k=rng.randrange(6))) for _ in range(20 * ROUNDS)]
+    prose = list(filter(clean._PROSE.fullmatch, texts))
+    assert len(prose) > ROUNDS
+    for text in prose:  # an invisible character sends it the long way
+        assert clean.clean(text) == clean.clean(text + "\u200b")
 
 
 def test_complete_stays_within_any_string():

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from functools import lru_cache
 
 # The insides of character classes.
 IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -68,10 +69,14 @@ _TAG = re.compile(
 _EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])")
 _BREAKING_TAG = re.compile(r"</?(?:p|br|hr|pre|div|li|ul|ol|h\d)\b")
 _UNDERSCORES = re.compile(r"(?<![\w/])_++|(?<!_)_++(?!\w)")
+# One line that opens with a letter, and has no character that could be markup or need replacing.
+_PROSE = re.compile(r"[A-Za-z][A-Za-z0-9 .,;:!?'\"()$%/-]*+")
 
 
 def clean(text: str) -> str:
     """Plain text, with one line for each paragraph, heading, list item or table row."""
+    if _PROSE.fullmatch(text):
+        return " ".join(text.split())
     blocks: list[list[str]] = [[]]
     if not text.isascii():
         text = _COMMA_BETWEEN_NUMBERS.sub("、", without_faces(text))
@@ -113,8 +118,10 @@ def has_speech(text: str) -> bool:
 
 def is_speech(cleaned: str) -> bool:
     """Modifier letters, such as ʰ and ー, and the counter ヶ say nothing on their own."""
-    letters = (char for char in cleaned if char.isalnum() and char not in "ヵヶゕゖ")
-    return any(unicodedata.category(char) != "Lm" for char in letters)
+    for char in cleaned:
+        if char.isalnum() and char not in "ヵヶゕゖ" and unicodedata.category(char) != "Lm":
+            return True
+    return False
 
 
 def _without_face(match: re.Match[str]) -> str:
@@ -130,12 +137,15 @@ def _plain_block(block: str) -> str:
 
 def plain_characters(text: str) -> str:
     """One form for look-alike characters, a space for emoji, and nothing for invisible ones."""
+    if text.isascii() and text.isprintable() and "&" not in text:
+        return text
     text = _ENTITY.sub(lambda match: html.unescape(match[0]), text.replace("\r\n", "\n"))
     text = _SUPERSCRIPT.sub(r"^\g<0>", text)  # or 10⁶ would become 106
     # One character at a time: normalising a whole string is quadratic in a run of accents.
     return text.translate({ord(char): _plain_character(char) for char in set(text)})
 
 
+@lru_cache(maxsize=1 << 14)
 def _plain_character(char: str) -> str:
     if char in _LOOK_ALIKES:
         return _LOOK_ALIKES[char]

@@ -23,11 +23,12 @@ _LONGEST_CUE = 20  # characters
 class Rules:
     """Readers, applied in the order of their definition. One that returns None declines.
 
-    `spaced` is for a language that has spaces between its words.
+    `spaced` is for a language that has spaces between its words. `needs` is a pattern without
+    which none of the rules can match, so that most texts cost one search.
     """
 
-    def __init__(self, *, spaced: bool = False) -> None:
-        self._spaced = spaced
+    def __init__(self, *, spaced: bool = False, needs: str = "") -> None:
+        self._spaced, self._needs = spaced, re.compile(needs)
         self._rules: list[tuple[re.Pattern[str], Callable[[Match], str]]] = []
 
     def on(self, pattern: str) -> Callable[[Reader], Reader]:
@@ -49,8 +50,9 @@ class Rules:
         self._rules.append((re.compile(pattern), read))
 
     def apply(self, text: str) -> str:
-        for pattern, reader in self._rules:
-            text = pattern.sub(reader, text)
+        if self._needs.search(text):
+            for pattern, reader in self._rules:
+                text = pattern.sub(reader, text)
         return text
 
 

@@ -29,6 +29,7 @@ _TO_LAST_PAUSE = re.compile(r".*(?:[。、!?;…—\n)]|(?<!\d)[,:]|[,:.](?!\d))
 _SIZE = re.compile(r"\A( ?(?:[\d.]++)?) ?([KMGT])B(?=\W*+\Z)")
 _ATTACHED = re.compile(r"[-/_]?\d")
 _DIGIT = re.compile(r"\d")
+_CJK = re.compile(f"[{CJK}]")
 _HAN = re.compile(f"[{HAN}]")
 _KANA = re.compile(f"[{KANA}]")
 _KANA_BESIDE = re.compile(f"[{KANA}][{HAN}]|[{HAN}][{KANA}]")
@@ -52,7 +53,8 @@ class _Word(NamedTuple):
 def divide(text: str, mode: str) -> list[Stretch]:
     """The whole text, in order. Letters of a script that no language has go to English."""
     named = mode.removeprefix("all_")
-    words = [] if mode == "en" else _words(text, mode)
+    only_english = mode == "en" or (mode.startswith("auto") and not _CJK.search(text))
+    words = [] if only_english else _words(text, mode)
     if not words:
         return [Stretch("en" if mode.startswith("auto") else named, text)]
     words = list(_merged(words))

@@ -7,7 +7,7 @@ from stretto.models.text.en.abbreviations import MONTHS, full_stop
 from stretto.models.text.rules import Match, Rules, follows
 from stretto.models.text.tables import any_of, word_map
 
-RULES = Rules(spaced=True)
+RULES = Rules(spaced=True, needs=r"[\d@/]|\.\w")
 
 _IN_ADDRESS = word_map(
     """

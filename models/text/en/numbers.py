@@ -32,7 +32,7 @@ def cardinal(written: str) -> str:
         return digits(written)
     rest = int(written)
     words = ""
-    for power in reversed(range(len(_SCALES))):
+    for power in reversed(range((len(written) + 2) // 3)):
         group, rest = divmod(rest, 1000**power)
         if group:
             # GPT-SoVITS learnt a pause between groups, except before a last one under 100.

@@ -4,8 +4,8 @@ from stretto.models.text.en.quantities import CURRENCIES
 from stretto.models.text.rules import Match, Rules
 from stretto.models.text.tables import any_of, word_map
 
-DASHES = Rules(spaced=True)
-SYMBOLS = Rules(spaced=True)
+DASHES = Rules(spaced=True, needs="[-–—]")
+SYMBOLS = Rules(spaced=True, needs=r"[^A-Za-z ,.!?'\"-]|\.[A-Za-z]")
 
 # A dash between two numbers is left for the rules that read ranges and sums.
 DASHES.replace(r"—|--++|(?<=[A-Za-z])–(?=[A-Za-z])", ",")

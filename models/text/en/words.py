@@ -60,6 +60,7 @@ def add_s(stem: Phones) -> Phones:
     return (*stem, "S" if stem[-1] in _VOICELESS else "Z")
 
 
+@lru_cache(maxsize=1 << 14)
 def word_phones(word: str) -> Phones:
     """`word` has letters and apostrophes only, and at least one letter."""
     if len(word) > _LONGEST_WORD:
@@ -71,7 +72,6 @@ def _listed(word: str) -> Phones:
     return readings(_CORRECTIONS).get(word) or dictionary().get(word, ())
 
 
-@lru_cache(maxsize=8192)
 def _unlisted(word: str) -> Phones:
     if "'" in word:
         return _with_apostrophe(word)
