@@ -15,7 +15,7 @@ import soundfile
 import soxr
 
 from stretto.models.errors import InputError
-from stretto.server.encoders import ENCODERS, Encoder, Ogg, Wav
+from stretto.server.encoders import ENCODERS, Encoder, Ogg, Wav, resampler
 
 KINDS = {**ENCODERS, "ogg": Ogg}
 RAW = {"pcm": "PCM_16", "mulaw": "ULAW", "alaw": "ALAW"}
@@ -208,6 +208,24 @@ def test_resampling_keeps_the_band_and_folds_nothing_into_it(hertz, least, most)
     tone = 0.9 * np.sin(2 * np.pi * hertz / 32_000 * np.arange(16_000), dtype=np.float64)
     data = write(Encoder(32_000, 8000), [tone.astype(np.float32)], whole=True)
     assert least <= decode("pcm", data, 8000)[0][500:-500].std() / tone.std() <= most
+
+
+@pytest.mark.parametrize("count", [2, 70, 30_000])
+@pytest.mark.parametrize(
+    "rates", [(32_000, 24_000), (22_050, 24_000), (24_000, 48_000), (48_000, 8000)]
+)
+def test_simple_ratios_get_ffmpegs_filter_however_the_input_is_cut(rates, count, monkeypatch):
+    def resampled(chunks):
+        stream = resampler.Resampler(*rates)
+        return np.concatenate([*map(stream.push, chunks), stream.finish()])
+
+    noise = np.random.default_rng(0).uniform(-1, 1, count).astype(np.float32)
+    assert resampler._filter_bank(*rates)
+    whole = resampled([noise])
+    assert np.array_equal(resampled(ragged(noise)), whole)
+    assert np.array_equal(resampled(np.split(noise, range(97, count, 97))), whole)
+    monkeypatch.setattr(resampler, "_filter_bank", lambda *_: None)
+    np.testing.assert_allclose(whole, resampled([noise]), rtol=0, atol=2e-6)
 
 
 @pytest.mark.parametrize("name", ["opus", "ogg"])
