@@ -61,8 +61,8 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
     names = VoiceNames(store, settings.default_voice)
     for router in (
+        speech.routes(engine, names),  # first, since routes are tried in turn
         playground.routes(),
-        speech.routes(engine, names),
         models.routes(engine),
         realtime.routes(engine, names),
         voices.routes(engine, store),

@@ -123,14 +123,15 @@ async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        working.cancel()
+        connected.reschedule(0)
 
-    working, watching = asyncio.ensure_future(work), asyncio.create_task(watch())
+    watching = asyncio.create_task(watch())
     try:
-        await asyncio.wait([working])
+        async with asyncio.timeout(None) as connected:
+            return await work
+    except TimeoutError:
+        if connected.expired():
+            raise ClientDisconnect from None
+        raise
     finally:
-        working.cancel()
         watching.cancel()
-    if working.cancelled():
-        raise ClientDisconnect
-    return working.result()

@@ -59,7 +59,7 @@ class DroppedFiles:
         return Voice(self._clips(self._confined(pair.clip)), text)
 
     def _confined(self, path: Path) -> Path:
-        if real := file_inside(path, [self._folder]):
+        if real := _file_in(self._folder, path):
             return real
         raise InputError(f"{path.name!r} {OUTSIDE}.")
 
@@ -76,7 +76,7 @@ def _pairs(folder: Path) -> dict[str, Pair]:
     spare = {folded(name): path for name, path in texts.items() if name not in clips}
     pairs = {}
     for name, clip in clips.items():
-        if not _is_plain_file(clip) and not file_inside(clip, [folder]):
+        if not _file_in(folder, clip):
             warn_once(f"Ignoring {clip.name!r}, which {OUTSIDE}.")
         elif problem := fields.name_problem(name):
             warn_once(f"Ignoring the voice {clip.name!r}. {problem}")
@@ -86,11 +86,12 @@ def _pairs(folder: Path) -> dict[str, Pair]:
     return pairs
 
 
-def _is_plain_file(path: Path) -> bool:
-    """Only links need resolving, which costs several times as much."""
+def _file_in(folder: Path, child: Path) -> Path | None:
+    """Like `file_inside`. Only links are resolved, which costs several times as much."""
     with suppress(OSError):
-        return stat.S_ISREG(path.lstat().st_mode)
-    return False
+        if stat.S_ISREG(child.lstat().st_mode):
+            return child
+    return file_inside(child, [folder])
 
 
 def _by_name(files: list[Path], extensions: tuple[str, ...]) -> dict[str, Path]:
