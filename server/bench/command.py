@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +19,11 @@ from stretto.server.bench.plot import plot
 from stretto.server.bench.results import Result
 from stretto.server.bench.target import SENTENCES, Api, Format, Target
 from stretto.server.files import replacing
+
+if sys.platform == "win32":  # which has no uvloop
+    from asyncio import run as run_loop
+else:
+    from uvloop import run as run_loop
 
 RAMP = 4.0  # about a sentence, so that listeners do not all ask at the same moments
 
@@ -92,7 +96,7 @@ def bench(
         loads = _chosen_loads(base, streams, rate)
         ceiling = None if loads else replace(base, streams=max_streams)
         options.check_outputs({"json": json_file, "plot": plot_file}, texts)
-        asyncio.run(_run(target, loads, ceiling, results))
+        run_loop(_run(target, loads, ceiling, results))
     except InputError as error:
         _say(f"Error: --{error.param}: {error}")
         status = 1
