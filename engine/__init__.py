@@ -1,8 +1,12 @@
-"""Continuous batching for any model that meets the contract. These names are the Python API."""
+"""Continuous batching for any model that meets the contract. docs/python.md is the manual."""
 
+from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.engine.engine import Engine
 from stretto.engine.errors import OverloadedError, SynthesisError
-from stretto.engine.scheduling.jobs import Timestamp
+from stretto.engine.memory import DEFAULT_ROWS
+from stretto.engine.model_manager import ModelInfo
+from stretto.engine.scheduler import READER_TIMEOUT_SECONDS
+from stretto.engine.sequence import Timestamp
 from stretto.engine.stream import AudioStream, Speech
 from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, LoadError
@@ -11,10 +15,13 @@ from stretto.models.request import Request
 from stretto.models.voice import Voice
 
 __all__ = [
+    "DEFAULT_ROWS",
+    "READER_TIMEOUT_SECONDS",
     "AudioStream",
     "Engine",
     "InputError",
     "LoadError",
+    "ModelInfo",
     "OverloadedError",
     "Passage",
     "Request",
@@ -24,4 +31,6 @@ __all__ = [
     "Transcript",
     "Voice",
     "decode_clip",
+    "plain_logits",
+    "served_logits",
 ]

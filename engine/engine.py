@@ -12,16 +12,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from stretto.engine.core import EngineCore
+from stretto.engine.costs import CostModel
+from stretto.engine.device.model_runner import Worker
 from stretto.engine.device.selftest import PROBE
-from stretto.engine.device.worker import Worker
 from stretto.engine.errors import SynthesisError
-from stretto.engine.feeder import Feeder
-from stretto.engine.library import Library, ModelInfo, Resident
-from stretto.engine.loop import Loop
+from stretto.engine.input_processor import InputProcessor
 from stretto.engine.memory import Budget
-from stretto.engine.scheduling.jobs import Job
-from stretto.engine.scheduling.ledger import Ledger
-from stretto.engine.scheduling.pace import Pace
+from stretto.engine.model_manager import Lease, ModelInfo, ModelManager
+from stretto.engine.scheduler import Scheduler
+from stretto.engine.sequence import ModelState, RequestState
 from stretto.engine.stream import AudioStream, Speech
 from stretto.engine.transcription import Transcriber
 from stretto.models.contract import Model
@@ -67,7 +67,7 @@ class Engine:
         first = next(iter(models.values()))
         spec = first if isinstance(first, Recogniser) else first.spec
         self._worker = Worker(spec.device)
-        self._library = Library(
+        self._models = ModelManager(
             models,
             self._worker,
             Budget(spec, memory, max_batch),
@@ -75,20 +75,20 @@ class Engine:
             load,
             max_queue,
         )
-        self._ledger = Ledger(max_queue)
+        self._scheduler = Scheduler(max_queue)
         self._guard = guard
         self._warm = False
-        self._loop: Loop | None = None
+        self._core: EngineCore | None = None
 
     async def start(self) -> None:
         """Start the loop. The first time, also check the GPU path and warm every model."""
-        if self._loop:
+        if self._core:
             raise RuntimeError("The engine is already running.")
-        self._library.start()
+        self._models.start()
         hand_over(self._worker.device)
-        self._loop = Loop(self._ledger, self._worker)
-        self._feeder = Feeder(self._ledger, self._loop.wake)
-        self._transcriber = Transcriber(self._ledger, self._loop.wake, self._worker.device)
+        self._core = EngineCore(self._scheduler, self._worker)
+        self._inputs = InputProcessor(self._scheduler, self._models, self._worker.device)
+        self._transcriber = Transcriber(self._scheduler, self._worker.device)
         try:
             if not self._warm:
                 await self._warm_up()
@@ -98,11 +98,11 @@ class Engine:
 
     async def stop(self) -> None:
         """Fail whatever is unfinished, and stop the loop. The engine can be started again."""
-        if loop := self._loop:
-            self._loop = None
-            self._ledger.end_all(SynthesisError("The engine was stopped."))
-            await asyncio.gather(self._feeder.stop(), self._transcriber.stop())
-            await loop.stop()
+        if core := self._core:
+            self._core = None
+            self._scheduler.abort_all(SynthesisError("The engine was stopped."))
+            await asyncio.gather(self._inputs.stop(), self._transcriber.stop())
+            await core.stop()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -119,20 +119,23 @@ class Engine:
         `more` is text that follows the request's, in whole clauses or sentences.
         """
         request = _as_request(request)
-        resident = await self._acquire(request.model)
+        lease = await self._acquire(request.model)
         try:
-            loop, model = self._running_loop(), resident.model
-            request.check_against(model.spec.languages, clones=model.spec.clones)
+            self._check_running()
+            spec = lease.loaded.model.spec
+            request.check_against(spec.languages, clones=spec.clones)
             # A caller who sets the length has said what to expect.
             guarded = self._guard and not (request.min_new_tokens or request.max_new_tokens)
-            job = Job(resident.lane, request.sampling(model.spec.sampling), request.stream, guarded)
-            self._ledger.submit(job)
+            sampling = request.sampling(spec.sampling)
+            state = RequestState(
+                lease.loaded.state, sampling, streamed=request.stream, guarded=guarded
+            )
+            self._scheduler.add_request(state)
         except BaseException:
-            self._library.release(resident)
+            self._models.release(lease)
             raise
-        feeding = self._feeder.start(job, model, request, more)
-        feeding.add_done_callback(lambda _: self._library.release(resident))
-        return AudioStream(job, self._ledger, loop.wake)
+        self._inputs.add(state, request, more, lease)
+        return AudioStream(state, self._scheduler)
 
     async def synthesize(self, request: Request | str) -> Speech:
         """The whole of a request's audio."""
@@ -160,13 +163,13 @@ class Engine:
     async def phonemes(self, request: Request | str) -> tuple[str, list[str]]:
         """A request's text as its model normalises it, and its phones, read as one segment."""
         request = _as_request(request)
-        resident = await self._acquire(request.model)
+        lease = await self._acquire(request.model)
         try:
-            model = resident.model
+            model = lease.loaded.model
             request.check_against(model.spec.languages, clones=model.spec.clones)
             return await asyncio.to_thread(model.phonemes, request.text, request.language)
         finally:
-            self._library.release(resident)
+            self._models.release(lease)
 
     async def transcribe(
         self,
@@ -177,31 +180,31 @@ class Engine:
         prompt: str = "",
     ) -> Transcript:
         """What is said in an audio file. `prompt` has names and terms to expect."""
-        self._running_loop()
+        self._check_running()
         name, recogniser = self.recogniser(model)
-        lane = self._library.decodings[name].lane if recogniser.decoding else None
-        return await self._transcriber.transcribe(recogniser, lane, audio, language, prompt)
+        state = self._models.decodings[name].state if recogniser.decoding else None
+        return await self._transcriber.transcribe(recogniser, state, audio, language, prompt)
 
     @property
     def transcribes(self) -> bool:
-        return bool(self._library.recognisers)
+        return bool(self._models.recognisers)
 
     def recogniser(self, name: str | None = None) -> tuple[str, Recogniser]:
-        return self._library.recogniser(name)
+        return self._models.recogniser(name)
 
     async def models(self) -> list[ModelInfo]:
         """The speech models and then the recognisers. The first of each is the default."""
-        library = self._library
-        await library.refresh()
-        return [library.describe(name) for name in (*library.names, *library.recognisers)]
+        models = self._models
+        await models.refresh()
+        return [models.describe(name) for name in (*models.names, *models.recognisers)]
 
     def __contains__(self, model: str) -> bool:
-        return model in self._library.names or model in self._library.recognisers
+        return model in self._models.names or model in self._models.recognisers
 
     def check_voice(self, voice: Voice) -> None:
         """Raise `InputError` if there are loaded models that clone, and none can use this voice."""
         refusal = None
-        for model in [r.model for r in self._library.loaded if r.model.spec.clones]:
+        for model in [r.model for r in self._models.loaded if r.model.spec.clones]:
             try:
                 return model.check_voice(voice)
             except InputError as error:
@@ -212,64 +215,67 @@ class Engine:
 
     def health(self) -> dict[str, Any]:
         """The body of `GET /health`."""
-        worker, failure = self._worker, self._loop.failure if self._loop else None
-        runners = list(worker.runners.values())
-        graphs = bool(runners) and all(runner.graphs for runner in runners)
+        failure = self._core.failure if self._core else None
+        models = {each.state.name: self._model_health(each.state) for each in self._models.loaded}
+        graphs = bool(models) and all(model["graphs"] for model in models.values())
         return {
-            "status": "ok" if self._warm and self._loop and not failure else "unavailable",
+            "status": "ok" if self._warm and self._core and not failure else "unavailable",
             "failure": failure,
-            "device": str(worker.device),
+            "device": str(self._worker.device),
             "kernels": "triton" if graphs else "torch",
             "graphs": graphs,
-            "fallback": next((each.fallback for each in runners if each.fallback), None),
-            "running": len(self._ledger.running),
-            "queued": self._ledger.claims.waiting,
-            "recordings": self._transcriber.unheard if self._loop else 0,
-            "recognisers": list(self._library.recognisers),
-            "models": {
-                lane.name: {
-                    "revision": lane.spec.revision,
-                    "dtype": str(lane.spec.dtype).removeprefix("torch."),
-                    "sample_rate": lane.spec.sample_rate,
-                    "rows": lane.rows.size,
-                    "free_rows": len(lane.rows.free),
-                    "free_slots": len(lane.slots.free),
-                }
-                for lane in (resident.lane for resident in self._library.loaded)
-            },
+            "fallback": next(
+                (each["fallback"] for each in models.values() if each["fallback"]), None
+            ),
+            "running": len(self._scheduler.running),
+            "queued": len(self._scheduler.waiting),
+            "recordings": self._transcriber.unheard if self._core else 0,
+            "recognisers": list(self._models.recognisers),
+            "models": models,
         }
 
     @property
     def batch_sizes(self) -> Mapping[int, int]:
         """How many steps there have been with each number of rows."""
-        return self._ledger.batch_sizes
+        return self._scheduler.batch_sizes
 
-    async def _acquire(self, name: str | None) -> Resident:
-        self._running_loop()
-        return await self._library.acquire(name)
+    def _model_health(self, state: ModelState) -> dict[str, Any]:
+        runner = self._worker.runners[state]
+        return {
+            "revision": state.spec.revision,
+            "dtype": str(state.spec.dtype).removeprefix("torch."),
+            "sample_rate": state.spec.sample_rate,
+            "kernels": "triton" if runner.graphs else "torch",
+            "graphs": runner.graphs,
+            "convolution": runner.convolution,
+            "fallback": runner.fallback,
+            "rows": state.rows.size,
+            "free_rows": len(state.rows.free),
+            "slots": state.slots.size,
+            "free_slots": len(state.slots.free),
+        }
 
-    def _running_loop(self) -> Loop:
-        if not self._loop:
+    async def _acquire(self, name: str | None) -> Lease:
+        self._check_running()
+        return await self._models.acquire(name)
+
+    def _check_running(self) -> None:
+        if not self._core:
             raise RuntimeError("The engine is not running: use `async with Engine() as engine`.")
-        if self._loop.failure:
-            raise SynthesisError(f"The engine has failed. {self._loop.failure}")
-        return self._loop
+        if self._core.failure:
+            raise SynthesisError(f"The engine has failed. {self._core.failure}")
 
     async def _warm_up(self) -> None:
-        async def probe(name: str) -> None:
-            async for _ in await self.stream(replace(PROBE, model=name)):
-                pass
-
-        for name, resident in self._library.pinned.items():
-            await self._library.capture_graphs(resident)
-            await probe(name)
-            resident.lane.pace = Pace()  # so far it has had one-off costs in it
-            await probe(name)
-        for name, resident in self._library.decodings.items():
-            await self._library.capture_graphs(resident)
+        """Record every graph, and show the scheduler what each model's work costs."""
+        for name, loaded in (self._models.pinned | self._models.decodings).items():
+            await self._models.capture_graphs(loaded)
             for _ in range(2):  # the first time has one-off costs in it
-                resident.lane.pace = Pace()
-                await self._transcriber.probe(self._library.recognisers[name], resident.lane)
+                loaded.state.costs = CostModel()
+                if recogniser := self._models.recognisers.get(name):
+                    await self._transcriber.probe(recogniser, loaded.state)
+                else:
+                    async for _ in await self.stream(replace(PROBE, model=name)):
+                        pass
         self._warm = True
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from stretto.engine.errors import SynthesisError
-from stretto.engine.scheduling.jobs import Job, Timestamp
-from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduler import Scheduler
+from stretto.engine.sequence import RequestState, Timestamp
 from stretto.models.contract import Audio
 
 
@@ -27,52 +27,49 @@ class AudioStream:
     Close it, or use it in a `with` block, to cancel a request that is not read to its end.
     """
 
-    def __init__(self, job: Job, ledger: Ledger, wake: Callable[[], None]) -> None:
-        self.model, self.sample_rate = job.lane.name, job.lane.spec.sample_rate
+    def __init__(self, request: RequestState, scheduler: Scheduler) -> None:
+        self.model, self.sample_rate = request.model.name, request.model.spec.sample_rate
         self.timestamps: list[Timestamp] = []  # of the segments that have been read to their end
         self.first_audio_seconds: float | None = None  # from joining the queue
-        self._job, self._ledger, self._wake = job, ledger, wake
-        self._began = ledger.clock()
+        self._request, self._scheduler = request, scheduler
+        self._began = scheduler.clock()
 
     @property
     def audio_seconds(self) -> float:
         """How much has been made so far."""
-        return self._job.made_samples / self.sample_rate
+        return self._request.samples / self.sample_rate
 
     @property
     def queued_seconds(self) -> float | None:
         """How long the request waited for the device, or None if it has not started."""
-        return self._job.queued_seconds
+        return self._request.queued_seconds
 
     @property
     def events(self) -> Mapping[str, int]:
         """Counts of "stall", and of the guard's findings, such as "loop_retried"."""
-        return self._job.events
+        return self._request.events
 
     async def __aiter__(self) -> AsyncIterator[Audio]:
-        job = self._job
+        request = self._request
         with self:
-            while job.unread or not job.ended:
-                if not job.unread:
-                    job.has_news.clear()
-                    await job.has_news.wait()
+            while request.output or not request.ended:
+                if not request.output:
+                    request.output_changed.clear()
+                    await request.output_changed.wait()
                     continue
-                if job.held_back:
-                    self._wake()
-                audio, timestamp = self._ledger.read(job)
+                audio, timestamp = self._scheduler.read(request)
                 if self.first_audio_seconds is None:
-                    self.first_audio_seconds = self._ledger.clock() - self._began
+                    self.first_audio_seconds = self._scheduler.clock() - self._began
                 if timestamp:
                     self.timestamps.append(timestamp)
                 yield audio
-        if job.error:
-            raise job.error
+        if request.error:
+            raise request.error
 
     def close(self) -> None:
         """Cancel the request unless it has ended. Its rows are free for the next step."""
-        if not self._job.ended:
-            self._ledger.end(self._job, SynthesisError("The stream was closed."))
-            self._wake()
+        if not self._request.ended:
+            self._scheduler.abort(self._request, SynthesisError("The stream was closed."))
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from stretto.engine.errors import OverloadedError, SynthesisError
-from stretto.engine.scheduling.jobs import Job, Lane
-from stretto.engine.scheduling.ledger import Ledger
+from stretto.engine.scheduler import Scheduler
+from stretto.engine.sequence import ModelState, RequestState
 from stretto.engine.stream import AudioStream
 from stretto.models.audio.clips import SILENCE, decode_recording
 from stretto.models.audio.signal import resample_soxr
@@ -48,8 +48,8 @@ def _hints(recogniser: Recogniser, language: str | None, prompt: str) -> Hints:
 class Transcriber:
     """For one run of an engine."""
 
-    def __init__(self, ledger: Ledger, wake: Callable[[], None], device: torch.device) -> None:
-        self._ledger, self._wake = ledger, wake
+    def __init__(self, scheduler: Scheduler, device: torch.device) -> None:
+        self._scheduler = scheduler
         self._thread = DeviceThreads("listening", device, background=True)
         self._stopped = False
         self.unheard = 0  # recordings that are waiting for their turn, or having it
@@ -61,51 +61,48 @@ class Transcriber:
     async def transcribe(
         self,
         recogniser: Recogniser,
-        lane: Lane | None,
+        model: ModelState | None,
         audio: bytes | Clip,
         language: str | None,
         prompt: str,
     ) -> Transcript:
         """Cancelling this ends the work, wherever it has got to."""
         hints = _hints(recogniser, language, prompt)
-        most = min(MOST_WAITING, self._ledger.max_queue)
+        most = min(MOST_WAITING, self._scheduler.max_queue)
         if self.unheard > most:
             raise OverloadedError(f"The queue is full: {most} recordings are waiting.")
-        if lane is None:
+        if model is None:
             _, transcript = await self._listen(recogniser, audio, hints)
             assert isinstance(transcript, Transcript)
             return transcript
         assert recogniser.decoding
-        with self._queue(lane) as (job, stream):  # first, so that a full queue wastes no work
+        with self._queue(model) as (request, stream):  # first, so that a full queue wastes no work
             seconds, heard = await self._listen(recogniser, audio, hints)
             if isinstance(heard, Transcript):
                 return heard
-            tokens = await self._draw(job, stream, heard)
+            tokens = await self._draw(request, stream, heard)
         return await asyncio.to_thread(recogniser.decoding.transcript, tokens, seconds)
 
-    async def probe(self, recogniser: Recogniser, lane: Lane) -> None:
+    async def probe(self, recogniser: Recogniser, model: ModelState) -> None:
         """Warm a decoder, and show the scheduler what its work costs."""
         hum = np.sin(np.arange(recogniser.sample_rate, dtype=np.float32) / 10)
-        with self._queue(lane) as (job, stream):
+        with self._queue(model) as (request, stream):
             clip = Clip(hum, recogniser.sample_rate)
             _, prompt = await self._listen(recogniser, clip, Hints(None, ""))
             assert isinstance(prompt, Prompt)
-            await self._draw(job, stream, replace(prompt, most_tokens=PROBE_TOKENS))
+            await self._draw(request, stream, replace(prompt, most_tokens=PROBE_TOKENS))
 
     @contextmanager
-    def _queue(self, lane: Lane) -> Iterator[tuple[Job, AudioStream]]:
-        job = Job(lane, lane.spec.sampling, streamed=False)
-        self._ledger.submit(job)
-        with AudioStream(job, self._ledger, self._wake) as stream:
-            yield job, stream
+    def _queue(self, model: ModelState) -> Iterator[tuple[RequestState, AudioStream]]:
+        request = RequestState(model, model.spec.sampling, streamed=False)
+        self._scheduler.add_request(request)
+        with AudioStream(request, self._scheduler) as stream:
+            yield request, stream
 
-    async def _draw(self, job: Job, stream: AudioStream, prompt: Prompt) -> list[int]:
-        if not job.ended:
-            assert prompt.most_tokens
-            job.sampling = replace(job.sampling, max_new_tokens=prompt.most_tokens)
-            self._ledger.add(job, prompt, key=0)
-            self._ledger.close_input(job)
-            self._wake()
+    async def _draw(self, request: RequestState, stream: AudioStream, prompt: Prompt) -> list[int]:
+        if not request.ended:
+            self._scheduler.add_segment(request, prompt, key=0, limit=prompt.most_tokens)
+            self._scheduler.close_input(request)
         return [int(token) async for chunk in stream for token in chunk]
 
     async def _listen(

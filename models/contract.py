@@ -55,6 +55,7 @@ class Spec:
     shared_bytes: Mapping[int, int] = field(default_factory=dict)
     files: tuple[Path, ...] = ()  # the checkpoints that are its own
     revision: str | None = None  # of the hub files in use
+    family: str | None = None  # its name in the registry
 
 
 class Span(NamedTuple):
@@ -72,6 +73,7 @@ class Cadence:
     sizes: tuple[int, ...]  # of a stream's chunks; the first has the look-ahead, the last repeats
     speed: float = 1.0
     piecemeal: bool = False  # chunks come as tokens do, even unstreamed: its segments are long
+    context: int = 0  # tokens that the first chunk works through besides its own, such as a voice's
 
     @property
     def token_seconds(self) -> float:
@@ -98,21 +100,32 @@ class Prompt:
     draws: bool = True  # false if the sequel's next part comes before any token
 
 
-class Sequel(Protocol):
+class Sequel(ABC):
     """The further parts of a prompt of one span, which is too long to read at once or is still
-    being written. Between parts its row is parked outside the batch. Both calls must be quick."""
+    being written. Between parts its row is parked outside the batch. Every call must be quick."""
 
+    @abstractmethod
     def resumes_after(self, stop: NDArray[np.int64]) -> bool:
         """Whether these codes, drawn as the row stopped, only ask for the next part."""
 
+    @abstractmethod
     def take(self, tokens: NDArray[np.int64]) -> Prompt | None:
         """The part to follow the tokens so far, or None if its text has not been written yet.
 
         The answer must depend on the text and the tokens alone, never on when it is asked for.
         """
 
+    @abstractmethod
     def rewind(self) -> None:
         """The segment is starting again from its first part."""
+
+    def recompute(self, tokens: NDArray[np.int64]) -> Prompt:
+        """Every part so far and the tokens between them, as one part like the last.
+
+        A segment that has waited for text may have lost its row to another request. A sequel whose
+        `take` never returns None is never asked.
+        """
+        raise NotImplementedError
 
 
 class Draw(NamedTuple):
@@ -229,7 +242,7 @@ class Vocoder(Protocol):
 class Reader:
     """Speaks each piece of a text by itself. A family that can read on through them subclasses it.
 
-    Its iterators are run off the device's thread, and give the segments that they begin.
+    `write` is run off the device's thread, and gives the segments that it begins.
     """
 
     def __init__(self, model: Model, request: Request) -> None:
@@ -241,8 +254,8 @@ class Reader:
             start, end = prompt.text_span
             yield replace(prompt, text_span=(offset + start, offset + end))
 
-    def close(self) -> Iterator[Prompt]:
-        return iter(())
+    def close(self) -> None:
+        """No more text will come."""
 
 
 class Model(ABC):

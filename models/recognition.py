@@ -81,7 +81,9 @@ class _Verbatim:
     hop = 1
 
     def __init__(self) -> None:
-        self.stages = [Stage(lambda _, ids: ids.float(), [256], lambda n: [zeros(n, 1)], True)]
+        self.stages: Sequence[Stage] = [
+            Stage(lambda _, ids: ids.float(), [256], lambda n: [zeros(n, 1)], True)
+        ]
 
     def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
         [stage], sizes = self.stages, chunks.stops - chunks.starts

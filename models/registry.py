@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -21,11 +22,13 @@ from stretto.models.text.lexicon import Lexicon
 
 @dataclass(frozen=True)
 class Family:
+    name: str
     # Has `load(source)`, and may have `discover(folder)`. It is imported only when needed.
     module: str
     names: tuple[str, ...]  # known names and hub ids
     patterns: tuple[str, ...]  # a file, or a folder with a file, that matches one is this family's
     model_type: str | None = None  # so is a folder whose config.json says this
+    clones: bool = False
 
     def imported(self) -> ModuleType:
         return importlib.import_module(f"stretto.models.{self.module}")
@@ -36,13 +39,21 @@ WHISPERS = (
     *(f"large{version}" for version in ("", "-v2", "-v3", "-v3-turbo")),
 )
 FAMILIES = (
-    Family("starter.model", ("starter",), ("starter.safetensors", "en_US-ljspeech-medium.onnx")),
     Family(
+        "starter",
+        "starter.model",
+        ("starter",),
+        ("starter.safetensors", "en_US-ljspeech-medium.onnx"),
+    ),
+    Family(
+        "gepard",
         "gepard.loading",
         ("gepard", "nineninesix/gepard-1.0"),
         ("gepard_config.json", "*/gepard_config.json"),
+        clones=True,
     ),
     Family(
+        "cosyvoice",
         "cosyvoice.loading",
         (
             "cosyvoice2",
@@ -51,8 +62,10 @@ FAMILIES = (
             "funaudiollm/fun-cosyvoice3-0.5b-2512",
         ),
         ("cosyvoice[23].yaml",),
+        clones=True,
     ),
     Family(
+        "gpt-sovits",
         "gpt_sovits.loading",
         (
             "gpt-sovits",
@@ -60,9 +73,17 @@ FAMILIES = (
             "lj1995/gpt-sovits",
         ),
         ("*.ckpt", "*.pth", "*/*.ckpt", "GPT_SoVITS/pretrained_models"),
+        clones=True,
     ),
-    Family("whisper.model", tuple(f"openai/whisper-{size}" for size in WHISPERS), (), "whisper"),
     Family(
+        "whisper",
+        "whisper.model",
+        tuple(f"openai/whisper-{size}" for size in WHISPERS),
+        (),
+        "whisper",
+    ),
+    Family(
+        "vibevoice-asr",
         "vibevoice_asr.loading",
         ("vibevoice-asr", "microsoft/vibevoice-asr-hf"),
         (),
@@ -99,27 +120,33 @@ class Loader:
     @torch.inference_mode()
     def load(self, spec: str) -> Model | Recogniser:
         """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
-        family, source = self._resolve(spec)
-        return family.imported().load(source)
+        family, place = _resolve(spec)
+        return family.imported().load(replace(self._source, **place))
 
-    def _resolve(self, spec: str) -> tuple[Family, Source]:
-        name, _, revision = spec.partition("@")
+
+def _resolve(spec: str) -> tuple[Family, dict[str, Any]]:
+    """A spec's family, and the fields of its `Source`."""
+    name, _, revision = spec.partition("@")
+    for family in FAMILIES:
+        if name.lower() in family.names:
+            return family, {"name": name.lower(), "revision": revision or None}
+    if spec and (folder := Path(spec).expanduser()).is_dir():
+        if stated := _family_in_config(folder):
+            return stated, {"folder": folder}
         for family in FAMILIES:
-            if name.lower() in family.names:
-                return family, replace(self._source, name=name.lower(), revision=revision or None)
-        if spec and (folder := Path(spec).expanduser()).is_dir():
-            if stated := _family_in_config(folder):
-                return stated, replace(self._source, folder=folder)
-            for family in FAMILIES:
-                if any(any(folder.glob(pattern)) for pattern in family.patterns):
-                    return family, replace(self._source, folder=folder)
-            wanted = ", ".join(pattern for family in FAMILIES for pattern in family.patterns)
-            raise LoadError(f"The folder {folder} holds no model. Looked for: {wanted}.")
-        files = files_in(spec)
-        for family in FAMILIES:
-            if any(Path(file.name.lower()).match(p) for file in files for p in family.patterns):
-                return family, replace(self._source, files=files)
-        raise LoadError(f"{spec!r} is neither a folder nor a known model. {_advice(name)}")
+            if any(any(folder.glob(pattern)) for pattern in family.patterns):
+                return family, {"folder": folder}
+        wanted = ", ".join(pattern for family in FAMILIES for pattern in family.patterns)
+        raise LoadError(f"The folder {folder} holds no model. Looked for: {wanted}.")
+    files = files_in(spec)
+    for family in FAMILIES:
+        if any(Path(file.name.lower()).match(p) for file in files for p in family.patterns):
+            return family, {"files": files}
+    raise LoadError(f"{spec!r} is neither a folder nor a known model. {_advice(name)}")
+
+
+def family_of(spec: str) -> Family:
+    return _resolve(spec)[0]
 
 
 def _advice(unknown: str) -> str:

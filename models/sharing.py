@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
+from cachetools import LRUCache
 
 from stretto.models.threads import DeviceThreads, thread_device
 
@@ -47,8 +47,7 @@ class Recent(Generic[Value]):
     """The values of the keys used last. Callers that miss take turns, and never delay a hit."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
-        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._values: LRUCache[Hashable, Value] = LRUCache(size)
         self._reading, self._making = threading.Lock(), threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
@@ -59,12 +58,8 @@ class Recent(Generic[Value]):
                 value = _encoder(thread_device()).submit(make).result()
                 with self._reading:
                     self._values[key] = value
-                    if len(self._values) > self.size:
-                        self._values.popitem(last=False)
         return value
 
     def _find(self, key: Hashable) -> Value | None:
         with self._reading:
-            if key in self._values:
-                self._values.move_to_end(key)
             return self._values.get(key)

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterable
 from dataclasses import replace
 
 from stretto.engine import AudioStream, Engine, InputError, Request, Voice
-from stretto.engine.library import ModelInfo
 from stretto.models.errors import UnknownNameError
 from stretto.server.voices.fields import DEFAULT
 from stretto.server.voices.store import VoiceStore
@@ -19,8 +18,6 @@ OPENAI_RECOGNISERS = ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe"
 OPENAI_VOICES = frozenset(
     "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
 )
-# The families that have routes of their own, by a checkpoint that only they have.
-COSYVOICE, GPT_SOVITS = ("hift.pt",), (".ckpt", ".pth")
 DEFAULT_VOICE_SECONDS = 1.0  # how long it is used before its files are looked at again
 
 
@@ -41,10 +38,6 @@ async def check_model(engine: Engine, name: str | None) -> None:
         known = [model.name for model in await engine.models() if not model.transcribes]
         if name not in known:
             raise UnknownNameError.among("model", name, known)
-
-
-def in_family(model: ModelInfo, endings: tuple[str, ...]) -> bool:
-    return any(file.name.lower().endswith(endings) for file in model.files)
 
 
 class VoiceNames:

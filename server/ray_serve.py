@@ -9,8 +9,7 @@ import torch
 from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stretto.engine import LoadError
-from stretto.engine.memory import DEFAULT_ROWS
+from stretto.engine import DEFAULT_ROWS, LoadError
 from stretto.server.app import create_app
 from stretto.server.commands.options import log_at
 from stretto.server.settings import Settings

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 from serving import ROUTE, serving
-from standins import SAMPLING, TokenModel, small_t2s
+from standins import SAMPLING, HostVocoder, TokenModel, small_t2s
 
 from stretto.engine import Engine, InputError
 from stretto.server.app import create_app

@@ -56,8 +56,6 @@ class Sleeper(Model, HostVocoder):
     def audio(self, chunk, name):
         if name == "vocode":
             raise RuntimeError
-        if name == "die":
-            return None  # which the engine's own code falls over
         tokens = chunk.tokens[chunk.start : chunk.stop].ravel()
         time.sleep({"hang": 1e6, "slow": 0.1}.get(name, self.cost) * len(tokens) / TOKENS)
         scale = {"nan": np.nan, "silence": 0}.get(name, 1e-3)
@@ -92,10 +90,10 @@ class Decoder(HostDecoder):
 if __name__ == "__main__":
     import os
 
-    from stretto.engine import loop
+    from stretto.engine import core
     from stretto.models.registry import Loader
     from stretto.server.cli import app
 
     Loader.load = lambda *_: Sleeper(float(os.environ.get("SLEEPER_COST", 0)))
-    loop.HUNG_SECONDS = float(os.environ.get("SLEEPER_HUNG_SECONDS", loop.HUNG_SECONDS))
+    core.HUNG_SECONDS = float(os.environ.get("SLEEPER_HUNG_SECONDS", core.HUNG_SECONDS))
     app()

@@ -1,4 +1,4 @@
-"""Runs `stretto serve` under mixed requests, disconnects, slow readers and bad input.
+"""Runs `stretto serve` under mixed requests, disconnects, slow and paused callers, and bad input.
 
 It passes if every seeded request got the audio that it gets alone, every pool is full at the end,
 memory is within 5% of its level after warm-up, and SIGTERM ends the server cleanly.
@@ -104,6 +104,25 @@ class Soak:
                 while (await socket.receive_json())["type"] != "response.done":
                     pass
 
+    async def paused_writer(self, session):
+        """Stops in mid-sentence for a while, and then finishes."""
+        append = {"type": "response.input_text.append"}
+        async with session.ws_connect("/v1/realtime") as socket:
+            await socket.send_json({"type": "response.create", "response": {"open": True}})
+            await socket.send_json(append | {"text": f"{self.rng.choice(SENTENCES)} And then"})
+            await asyncio.sleep(self.rng.uniform(0, 10))
+            await socket.send_json(append | {"text": " it was over.", "last": True})
+            while (event := await socket.receive_json())["type"] != "response.done":
+                pass
+        assert event["response"]["status"] == "completed", event
+
+    async def paused_reader(self, session):
+        """Reads nothing for a while, and then gets all of its audio."""
+        index = self.rng.randrange(CASES)
+        async with session.post(ROUTE, json=self.cases[index], raise_for_status=True) as reply:
+            await asyncio.sleep(self.rng.uniform(0, 10))
+            self._compare(index, await reply.read())
+
     async def bad_input(self, session):
         body = json.dumps(self._request() | self.rng.choice(BAD_FIELDS)).encode()
         body = self.rng.choice([body, body, body[:-1], self.rng.randbytes(999)])
@@ -114,6 +133,7 @@ class Soak:
     async def _client(self, session, until):
         kinds = [self.seeded] * 3 + [self.disconnect, self.bad_input] * 2
         kinds += [self.slow_reader, self.events, self.encoded, self.realtime]
+        kinds += [self.paused_writer, self.paused_reader]
         while time.monotonic() < until:
             visit = self.rng.choice(kinds)
             try:

@@ -10,7 +10,7 @@ from serving import wait_until
 from standins import CADENCE, HostVocoder, TokenModel, assert_idle, noted, small_t2s
 
 from stretto.engine import Engine
-from stretto.engine.scheduling.plans import Step
+from stretto.engine.plans import Step
 from stretto.models.text.frontend import FrontEnd
 
 SENTENCES = ("Good morning.", "It is a fine day for a walk.")
@@ -112,7 +112,7 @@ def assert_freed_before_the_next_step(engine, begin):
                 wait_until(lambda: leave)
                 leave[0]()
                 # The step lasts until the news arrives, so that the count is not a race.
-                wait_until(lambda: not engine._ledger.running, 10)
+                wait_until(lambda: not engine._scheduler.running, 10)
                 freed.append(len(steps))
         return run_plan(plan)
 

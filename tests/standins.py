@@ -19,8 +19,8 @@ from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.conditioning import Conditioner
 from stretto.models.gpt_sovits.model import GptSovits
 from stretto.models.gpt_sovits.prior import PriorEncoder
-from stretto.models.gpt_sovits.t2s import T2S, T2SConfig, T2SDecoder, T2SPrompt
 from stretto.models.gpt_sovits.timbre import Timbre
+from stretto.models.layers.t2s import T2S, T2SConfig, T2SDecoder, T2SPrompt
 from stretto.models.layers.vits import Vits
 from stretto.models.program import Stage, zeros
 from stretto.models.request import Sampling
@@ -269,7 +269,9 @@ def run(model, scenario, overlaps=False, recorder=None, **options):
 
     async def main():
         engine = Engine(model, **options)
-        engine._worker.overlaps |= overlaps  # the decoder and the vocoder side by side, as on CUDA
+        engine._worker.asynchronous |= (
+            overlaps  # the decoder and the vocoder side by side, as on CUDA
+        )
         if recorder:
             use_graphs(engine, recorder)
         async with engine:
@@ -294,9 +296,10 @@ async def hear(engine, request):
 def assert_idle(engine):
     health = engine.health()
     assert (health["status"], health["running"], health["queued"]) == ("ok", 0, 0)
-    for lane in engine._worker.runners:
-        assert not lane.roster.segments and not lane.allowance.taken
-        for pool in (lane.rows, lane.slots):
+    assert not engine._scheduler._segments.records and not engine._scheduler._requests.records
+    for state in engine._worker.runners:
+        assert not state.memory.taken
+        for pool in (state.rows, state.slots):
             assert sorted(pool.free) == list(range(pool.size))
 
 

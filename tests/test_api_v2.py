@@ -57,8 +57,8 @@ def test_the_recorded_pipeline(name, checkpoint, voices):
     case, engine = CASES[name], Engine(str(checkpoint(name)))
     with serving(engine, voices=voices) as server:
         [runner], chunks = engine._worker.runners.values(), []
-        decode_chunks = runner.vocoder.decode
-        runner.vocoder.decode = lambda batch: chunks.extend(batch) or decode_chunks(batch)
+        launch = runner.vocoder.launch
+        runner.vocoder.launch = lambda batch: chunks.extend(batch) or launch(batch)
         reply = tts(server, text=case["text"], prompt_text=case["prompt_text"])
     prompt = chunks[0].prompt
     assert prompt.phones.tolist() == case["prompt_phone_ids"] + case["phone_ids"]

@@ -16,7 +16,7 @@ from standins_cosyvoice import PACK
 
 from stretto.engine import InputError, Request, Voice, decode_clip
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.audio.signal import kaldi_fbank, resample_sinc
 from stretto.models.cosyvoice import llm, loading, voices
@@ -282,7 +282,7 @@ def test_a_name_fetches_its_repository_and_a_missing_extra_is_named(folders, mon
 @pytest.mark.full
 @pytest.mark.parametrize("name", TINY)
 def test_stretto_check_passes(name, folders):
-    from stretto.engine.diagnosis import diagnose
+    from stretto.server.commands.diagnosis import diagnose
 
     findings = list(diagnose(str(folders(name)), "cpu", "auto"))
     assert [finding for finding in findings if finding.passed is False] == []

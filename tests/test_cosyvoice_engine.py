@@ -18,7 +18,7 @@ from stretto.engine import Request, Voice
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.forcing import plain_logits, served_logits
 from stretto.engine.device.selftest import self_test
-from stretto.engine.scheduling.plans import Admission, Step
+from stretto.engine.plans import Admission, Prefill, Step
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import MOST_VOCODER_GRAPHS, Chunk, Chunks, Draw
@@ -274,6 +274,25 @@ def test_written_text_gives_the_same_tokens_however_late_and_holds_nobody_up(spe
     (prompt, timestamps), (late, _) = run(speechless, scenario, max_batch=2)
     assert late.tolist() == prompt.tolist() and len(late) >= 8 + 2 * 15
     assert [t[2:] for t in timestamps] == [(0, len("".join(PIECES)))]
+
+
+@slower
+def test_a_paused_response_gives_up_its_memory_and_goes_on_without_a_seam(model, monkeypatch):
+    monkeypatch.setattr("stretto.engine.scheduler.PREEMPT_SECONDS", 0)
+
+    async def scenario(engine):
+        expected, _ = await written(engine, PIECES)
+        engine._models._memory.size, plans = 1, watch_plans(engine)  # room for one at a time
+
+        async def another():
+            await hear(engine, exactly(2, stream=False))
+
+        audio, _ = await written(engine, PIECES, another)
+        prefills = (a for p in plans if isinstance(p, Prefill) for a in p.admissions)
+        assert any(each.generated > 31 and not each.past for each in prefills)
+        return audio, expected
+
+    np.testing.assert_allclose(*run(model, scenario, max_batch=2), atol=3e-3, rtol=0)
 
 
 def test_a_reader_starts_another_row_when_one_has_text_enough(model):

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import threading
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -28,8 +30,8 @@ from stretto.engine import (
     decode_clip,
     memory,
 )
-from stretto.engine.scheduling.plans import Prefill, Step, Vocode
-from stretto.models.gpt_sovits.t2s import T2SDecoder
+from stretto.engine.plans import Prefill, Step, Vocode
+from stretto.models.layers.t2s import T2SDecoder
 
 
 def short_starter():
@@ -71,28 +73,33 @@ def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(fam
     async def crowded(engine):
         plans, calls, run_plan = watch_plans(engine), [], engine._worker.run
 
+        steps_before = sum(engine.batch_sizes.values())
+
+        def steps():
+            return sum(engine.batch_sizes.values()) - steps_before
+
         def unrewound(plan):
             """How often the batch empties depends on timing, and the column has to go round."""
-            if isinstance(plan, Prefill) and plan.lane.roster.steps <= model.spec.cache.columns:
-                plan = plan._replace(alone=False)
+            if isinstance(plan, Prefill) and steps() <= model.spec.cache.columns:
+                plan.alone = False
             return run_plan(plan)
 
         engine._worker.run = unrewound
         for request, cancel in zip(requests, cancels, strict=True):
             calls.append(asyncio.create_task(call(engine, plans, request, cancel)))
             await after_plans(plans, rng.randrange(8))
-        return await asyncio.gather(*calls), plans
+        return await asyncio.gather(*calls), plans, steps()
 
     async def alone(engine):
         return [(await engine.synthesize(request)).samples for request in requests]
 
-    heard, plans = run(model, crowded, overlaps=overlaps, max_batch=6)
+    heard, plans, steps = run(model, crowded, overlaps=overlaps, max_batch=6)
     for audio, expected, cancel in zip(heard, run(model, alone), cancels, strict=True):
         if cancel is None:
             np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
 
     # The run must have been the hard case: rows shared steps, and the column went right round.
-    assert plans[0].lane.roster.steps > model.spec.cache.columns
+    assert steps > model.spec.cache.columns
     assert max(len(plan.rows) for plan in plans if isinstance(plan, Step)) >= 3
 
 
@@ -121,7 +128,7 @@ def test_a_newcomer_gets_audio_while_others_are_still_decoding():
             chunks = aiter(first)
             await anext(chunks)
             await hear(engine, fixed("second"))
-            return len(first._job.segments[0].tokens)
+            return len(first._request.segments[0].tokens)
 
     assert run(TokenModel(small_t2s(1500)), scenario) < 1400
 
@@ -279,3 +286,84 @@ def test_the_python_api_names_its_callers_mistakes_and_works_in_a_notebook(tmp_p
         return Engine(TokenModel(small_t2s())).say(fixed("text"))
 
     assert len(asyncio.run(notebook()).samples) == 40
+
+
+def test_a_queued_request_prepares_only_its_first_segment():
+    class Counting(TokenModel):
+        def random_prompt(self, text):
+            prepared.append(text)
+            return super().random_prompt(text)
+
+    async def scenario(engine):
+        with patch.object(engine._scheduler, "schedule", return_value=None):
+            stream = await engine.stream(fixed("a|b|c"))
+            await asyncio.sleep(0.2)
+            assert prepared[-1] == "a"
+        engine._scheduler.on_change()
+        assert sum([len(chunk) async for chunk in stream]) == 120
+
+    prepared = []
+    run(Counting(small_t2s()), scenario)
+
+
+def test_what_only_time_brings_is_not_left_to_the_watchdog(monkeypatch):
+    """A stream takes the whole device until it is seen not to be read, which no event tells of."""
+    monkeypatch.setattr("stretto.engine.core.WATCH_SECONDS", 1000)
+    monkeypatch.setattr("stretto.engine.deadlines.MOST_LOAD", 0)
+
+    async def scenario(engine):
+        with await engine.stream(fixed("|".join(["text"] * 100))) as unread:
+            await anext(chunks := aiter(unread))
+            assert len(await asyncio.wait_for(hear(engine, fixed("text")), 20)) == 40
+            await chunks.aclose()
+
+    run(TokenModel(small_t2s()), scenario)
+
+
+def test_a_gpu_has_the_next_steps_queued_before_it_is_waited_for_even_as_requests_arrive():
+    async def scenario(engine):
+        run_plan, queued, depths = engine._worker.run, [], []
+
+        def watched(plan):
+            wait = run_plan(plan)
+            queued.append(plan)
+
+            def waited():
+                if isinstance(plan, Step) and first.segments and first.segments[0].generated < 900:
+                    depths.append(sum(isinstance(other, Step) for other in queued))
+                queued.remove(plan)
+                return wait()
+
+            return waited
+
+        engine._worker.run = watched
+        with await engine.stream(fixed("first", 1000, stream=False)) as stream:
+            first = stream._request
+            for word in WORDS:
+                await hear(engine, fixed(word, 12))
+            engine._worker.run, seen = run_plan, list(depths)
+        return seen
+
+    depths = run(TokenModel(small_t2s(1100)), scenario, overlaps=True)
+    assert len(depths) > 5 and set(depths) == {2}
+
+
+def test_a_prompts_filter_runs_off_the_devices_threads_and_its_failure_is_its_own():
+    threads = set()
+
+    def doubled(audio, last):
+        threads.add(threading.current_thread().name.partition("_")[0])
+        return audio.repeat(2)
+
+    class Filtered(TokenModel):
+        def random_prompt(self, text):
+            factories = {"doubled": lambda: doubled, "broken": lambda: 1 / 0}
+            return replace(super().random_prompt("text"), filter=factories.get(text))
+
+    def scenario(engine):
+        calls = (hear(engine, fixed(text)) for text in ("plain", "doubled", "broken"))
+        return asyncio.gather(*calls, return_exceptions=True)
+
+    plain, twice, error = run(Filtered(small_t2s()), scenario)
+    assert twice.tolist() == plain.repeat(2).tolist() and isinstance(error, SynthesisError)
+    assert threads == {"filter"}

@@ -20,7 +20,7 @@ import httpx
 import numpy as np
 import pytest
 from clip_files import encoded, tone, wav
-from serving import ROUTE, creation, serving, spawned, wait_until
+from serving import ROUTE, creation, raw_post, serving, spawned, wait_until
 from sleeper import COMMAND, RATE, SEGMENT_BYTES, Sleeper
 from websockets.exceptions import ConnectionClosedError
 
@@ -81,9 +81,22 @@ def test_a_full_temporary_folder_is_a_507(server, monkeypatch):
     assert server.speak().status_code == 200 and server.is_idle()
 
 
+@pytest.mark.parametrize("kind", ["pcm", "mp3"])
+def test_a_client_that_reads_nothing_has_little_made_for_it_and_holds_nobody_up(kind, monkeypatch):
+    monkeypatch.setattr("stretto.engine.deadlines.MOST_LOAD", 0)  # room for one listener
+    body = json.dumps({"input": "|".join(["text"] * 2000), "response_format": kind}).encode()
+    with serving(Engine(Sleeper())) as server, server.connect(receive_bytes=2**12) as silent:
+        silent.sendall(raw_post(body))
+        wait_until(lambda: server.engine._scheduler.running)
+        [unread] = server.engine._scheduler.running
+        assert server.speak("text", response_format="pcm").status_code == 200
+        assert not unread.ended and unread.samples < 45 * RATE
+
+
 def test_a_dead_worker_fails_health_and_stops_the_server():
     with serving(Engine(Sleeper())) as server:
-        assert server.speak("die").status_code == 500
+        server.engine._worker.run = lambda plan: 1 / 0
+        assert server.speak("text").status_code == 500
         health = server.client.get("/health")
         assert health.status_code == 503 and "died" in health.json()["failure"]
         wait_until(lambda: server.uvicorn.failed and not server.uvicorn.servers[0].is_serving())

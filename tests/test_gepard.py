@@ -16,7 +16,7 @@ from standins_gepard import mixed_requests, noise_gepard, noise_voice
 
 from stretto.engine import InputError, Request, Voice
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.scheduling.plans import Admission, Step
+from stretto.engine.plans import Admission, Step
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk, Chunks
 from stretto.models.gepard.model import CHUNK_FRAMES

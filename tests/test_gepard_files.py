@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import tarfile
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,7 +15,6 @@ from safetensors.torch import load_file, save_file
 from standins_gepard import embedded
 
 from stretto.engine import Request
-from stretto.engine.diagnosis import REQUESTS, diagnose
 from stretto.models.checkpoints import hub
 from stretto.models.errors import LoadError
 from stretto.models.gepard import loading, nemo
@@ -22,6 +22,7 @@ from stretto.models.gepard.checkpoint import build_codec, build_talker, codec_co
 from stretto.models.gepard.loading import CODEC_FILE
 from stretto.models.gepard.nemo import CONFIG, WEIGHTS, read_nemo
 from stretto.models.registry import Loader
+from stretto.server.commands.diagnosis import REQUESTS, diagnose
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +84,7 @@ def test_by_name_it_comes_from_the_hub_and_names_the_codecs_licence(fetched, cap
 
 
 def test_the_codec_is_found_in_or_beside_the_folder_or_else_fetched(folders, together, fetched):
-    source = Loader("cpu")._resolve(str(together))[1]
+    source = replace(Loader("cpu")._source, folder=together)
     assert loading._codec_file(source, together) == together / CODEC_FILE
     assert loading._codec_file(source, folders[0]) == folders[1] / CODEC_FILE and not fetched
     (together / CODEC_FILE).unlink()
@@ -98,7 +99,7 @@ def test_stretto_check_passes_on_files_as_other_exports_save_them(together, monk
     config["backbone_config"]["rope_parameters"]["partial_rotary_factor"] = 0.25
     (together / "gepard_config.json").write_text(json.dumps(config, sort_keys=True), "utf-8-sig")
     short = [Request(text=request.text, seed=0, max_new_tokens=3) for request in REQUESTS]
-    monkeypatch.setattr("stretto.engine.diagnosis.REQUESTS", short)
+    monkeypatch.setattr("stretto.server.commands.diagnosis.REQUESTS", short)
     monkeypatch.setattr("stretto.engine.engine.PROBE", short[0])
     verdicts = [finding.passed for finding in diagnose(str(together), "cpu", "auto")]
     assert verdicts.count(True) >= 5 and False not in verdicts

@@ -12,7 +12,7 @@ from standins_gepard import embedded, recordings, text_ids
 
 from stretto.engine import Request, Voice
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk
 from stretto.models.gepard import talker

@@ -12,8 +12,8 @@ from graphing import Ops, decode, executor_for, traced, watched
 from standins import REFERENCE, hear, random_request, run, watch_plans
 
 from stretto.engine import InputError, Request, Voice, decode_clip
-from stretto.engine.scheduling.pace import Rate
-from stretto.engine.scheduling.plans import Prefill, Step
+from stretto.engine.costs import Rate
+from stretto.engine.plans import Prefill, Step
 from stretto.models.contract import MOST_VOCODER_GRAPHS, Chunk, Chunks
 from stretto.models.gpt_sovits import model as model_module
 from stretto.models.gpt_sovits.conditioning import Phones, Reference
@@ -210,8 +210,8 @@ def test_requests_that_differ_in_every_way_each_equal_their_solo_result(
 
     async def scenario(engine):
         solo = [await hear(engine, request) for request in requests]
-        plans, calls, now = watch_plans(engine), [], engine._ledger.clock()
-        engine._ledger.clock = lambda: now
+        plans, calls, now = watch_plans(engine), [], engine._scheduler.clock()
+        engine._scheduler.clock = lambda: now
         for request in requests:
             calls.append(asyncio.create_task(hear(engine, request)))
             seen = len(plans)

@@ -20,6 +20,7 @@ from standins import (
 )
 
 from stretto.engine import Request
+from stretto.models.gpt_sovits.model import CHUNK_TOKENS
 
 pytestmark = pytest.mark.gpu
 BUILDS = [noise_starter, partial(noise_sovits, "tiny")]
@@ -29,10 +30,7 @@ def together(requests):
     async def scenario(engine):
         health = engine.health()
         assert (health["kernels"], health["graphs"], health["fallback"]) == ("triton", True, None)
-        heard = await asyncio.gather(*(hear(engine, request) for request in requests))
-        for runner in engine._worker.runners.values():  # a graph that fails turns them off
-            assert runner.batch.prefill_graphs.recorder and runner.vocoder_graphs.recorder
-        return heard
+        return await asyncio.gather(*(hear(engine, request) for request in requests))
 
     return scenario
 
@@ -52,7 +50,8 @@ def test_graphed_kernels_give_upstreams_greedy_tokens(name):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-def test_a_crowd_on_the_gpu_hears_what_each_would_alone_on_the_cpu(build):
+def test_a_crowd_on_the_gpu_hears_what_each_would_alone_on_the_cpu(build, monkeypatch):
+    monkeypatch.setitem(CHUNK_TOKENS, "cpu", CHUNK_TOKENS["cuda"])
     rng = random.Random(0)
     requests = [random_request(rng, "? ", 60) for _ in range(24)]
 

@@ -12,7 +12,7 @@ from standins_cosyvoice import noise_cosyvoice
 
 from stretto.engine import Request
 from stretto.engine.device.forcing import plain_logits, served_logits
-from stretto.engine.diagnosis import LOGIT_TOLERANCES
+from stretto.server.commands.diagnosis import LOGIT_TOLERANCES
 
 pytestmark = pytest.mark.gpu
 TINY = ["v2-tiny", "v3-tiny"]

@@ -133,6 +133,6 @@ def test_closing_a_stream_that_is_waiting_for_text_lets_go_of_its_model():
         await hear(engine, Request(text="text", max_new_tokens=2))
         await asyncio.sleep(0.01)
         await chunks.aclose()
-        return engine._library.pinned["default"].users
+        return engine._models.pinned["default"].leases
 
-    assert run(TokenModel(small_t2s()), scenario) == 0
+    assert run(TokenModel(small_t2s()), scenario) == set()

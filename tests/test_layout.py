@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import stretto.engine
+
 ROOT = Path(__file__).parent.parent
 ORDER = ["server", "engine", "models", "kernels"]
+POLICY = ["scheduler", "sequence", "table", "deadlines", "playback", "guard", "costs", "plans"]
 
 
 def imports(path):
@@ -29,23 +32,29 @@ def test_imports_run_one_way(part):
     assert parts <= set(ORDER[ORDER.index(part) :])
 
 
+def test_the_server_uses_only_what_the_engine_exports():
+    used = {name for path in (ROOT / "server").rglob("*.py") for name in imports(path)}
+    ours = {name.removeprefix("stretto.engine.") for name in used if "stretto.engine" in name}
+    assert "Engine" in ours and ours <= set(stretto.engine.__all__)
+
+
 def test_the_engine_names_no_model():
     for path in (ROOT / "engine").rglob("*.py"):
         assert not re.search("starter|sovits|t2s|cosyvoice|gepard", path.read_text(), re.I), path
 
 
 def test_policy_has_no_tensors():
-    used = {name for path in (ROOT / "engine/scheduling").glob("*.py") for name in imports(path)}
+    used = {name for file in POLICY for name in imports(ROOT / f"engine/{file}.py")}
     assert "numpy" in used
     assert not any(name.startswith(("torch", "stretto.engine.device")) for name in used)
 
 
-def test_the_engine_and_the_networks_import_with_torch_and_numpy_alone():
+def test_the_engine_and_the_networks_import_with_little_but_torch_and_numpy():
     script = """
 import sys, numpy, torch
 before = {name.partition(".")[0] for name in sys.modules}
 import stretto.engine, stretto.models.starter.model, stretto.models.gpt_sovits.loading
 added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names
-assert added == {"stretto"}, added
+assert added == {"stretto", "cachetools"}, added
 """
     subprocess.run([sys.executable, "-P", "-c", script], check=True)

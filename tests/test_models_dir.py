@@ -62,19 +62,19 @@ def test_sixteen_callers_get_their_solo_audio_while_models_come_and_go(folder):
     requests = [request(index, NAMES[index % 3]) for index in range(16)]
 
     async def scenario(engine):
-        library = engine._library
+        manager = engine._models
         await hear(engine, request(0, "old"))
         alone = [await hear(engine, each) for each in requests]
-        models = [resident.model for resident in library.loaded]
+        models = [each.model for each in manager.loaded]
         assert len({id(model.conditioner.hubert) for model in models}) == 1
         assert len(engine._worker.caches) == 1
-        old = weakref.ref(next(r.model.t2s for r in library.loaded if r.name == "old"))
+        old = weakref.ref(next(r.model.t2s for r in manager.loaded if r.state.name == "old"))
         del models
 
         # There is no room for one more, and its loading lasts as long as the others speak.
-        library._budget.limit = library._budget.used(library._specs())
-        load, spoken = library._load, threading.Event()
-        library._load = lambda spec: (load(spec), spoken.wait())[0]
+        manager._budget.limit = manager._budget.used(manager._specs())
+        load, spoken = manager._load, threading.Event()
+        manager._load = lambda spec: (load(spec), spoken.wait())[0]
         calls = asyncio.gather(*(hear(engine, each) for each in requests))
         newcomer = asyncio.create_task(hear(engine, request(0, "di")))
         together = await calls
@@ -95,10 +95,10 @@ def test_a_busy_model_finishes_before_it_makes_room_and_a_broken_one_harms_nothi
     request = Request(text="One. Two.", model="ann", seed=0, min_new_tokens=30, max_new_tokens=30)
 
     async def scenario(engine):
-        expected, library = await hear(engine, request), engine._library
+        expected, manager = await hear(engine, request), engine._models
         with pytest.raises(LoadError, match="broken"):
             await hear(engine, replace(request, model="broken"))
-        library._budget.limit = library._budget.used(library._specs())
+        manager._budget.limit = manager._budget.used(manager._specs())
         heard = await asyncio.gather(
             *(hear(engine, replace(request, model=name)) for name in ("ann", "bo", "cy", "ann"))
         )

@@ -118,7 +118,7 @@ def test_metrics_count_what_was_done_under_few_labels():
             server.metric("stretto_cache_rows_used") == server.metric("stretto_stalls_total") == 0
         )
 
-        server.engine._library.loaded[0].model.cost = 1.2  # slower than it is heard
+        server.engine._models.loaded[0].model.cost = 1.2  # slower than it is heard
         with server.client.stream(
             "POST", ROUTE, json={"input": "a", "response_format": "pcm"}
         ) as r:

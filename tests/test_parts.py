@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from simulation import PROMPT, SAMPLING, Caller, Simulation
 from standins import (
     HostDecoder,
     TokenModel,
@@ -20,11 +19,9 @@ from standins import (
 )
 
 from stretto.engine import Request
-from stretto.engine.scheduling.jobs import Job
-from stretto.engine.scheduling.plans import Prefill, Step
-from stretto.engine.scheduling.scheduler import next_plan
+from stretto.engine.plans import Prefill, Step
 from stretto.kernels.sampling import sample
-from stretto.models.contract import Reader, Span
+from stretto.models.contract import Reader, Sequel, Span
 from stretto.models.layers.qwen import Qwen, QwenConfig
 
 CONFIG = QwenConfig(2, 64, 96, heads=4, kv_heads=2, head_dim=32, rope_theta=1e4)
@@ -36,7 +33,7 @@ def part(text, drawn=0, **fields):
     return noted(t2s_prompt(list(text.encode())), drawn, spans=(Span(len(text)),), **fields)
 
 
-class Parts:
+class Parts(Sequel):
     """A part that ends in "+" draws nothing, and one that ends in "." is the last."""
 
     def __init__(self):
@@ -54,6 +51,15 @@ class Parts:
             return None
         text, self.taken = self.texts[self.taken], self.taken + 1
         return part(text, draws=not text.endswith("+"), drawn=len(tokens))
+
+    def recompute(self, tokens):
+        ids, blocks = [], iter(tokens.reshape(-1, BLOCK).tolist())
+        for text in self.texts[: self.taken]:
+            ids += [*text.encode(), *next(blocks, [])]
+        return noted(t2s_prompt(ids), len(tokens), spans=(Span(len(ids)),))
+
+    def rewind(self):
+        self.taken = 1
 
 
 class Interleaving(TokenModel):
@@ -129,6 +135,7 @@ def expected_tokens(model, texts):
 @pytest.fixture
 def model(monkeypatch):
     monkeypatch.setattr("stretto.engine.engine.PROBE", greedy("warm."))
+    monkeypatch.setattr("stretto.engine.scheduler.PREEMPT_SECONDS", 0.01)
     return Interleaving()
 
 
@@ -169,12 +176,12 @@ def test_a_row_that_waits_for_text_holds_nobody_up(model):
 
 def test_segments_wait_for_the_memory_that_their_state_needs(model):
     async def scenario(engine):
-        allowance, taken = engine._library._allowance, []
-        allowance.size, run_plan = int(2.5 * STATE_BYTES), engine._worker.run
+        memory, taken = engine._models._memory, []
+        memory.size, run_plan = int(2.5 * STATE_BYTES), engine._worker.run
 
         def watched(plan):
             if isinstance(plan, Prefill):
-                taken.append(allowance.taken // STATE_BYTES)
+                taken.append(memory.taken // STATE_BYTES)
             return run_plan(plan)
 
         engine._worker.run = watched
@@ -184,25 +191,18 @@ def test_segments_wait_for_the_memory_that_their_state_needs(model):
     assert run(model, scenario) == 2
 
 
-@pytest.mark.parametrize("streamed", [True, False])
-def test_a_parked_row_goes_on_even_when_a_listener_has_no_time_to_spare(streamed):
-    """The listener waits for the only seat, or for its turn behind the parked row's claim."""
-    simulation = Simulation(rows=2 if streamed else 1)
-    listener = Caller(0, [40])
-    simulation.submit(listener)
-    listener.unfed.append(40)
-    simulation.ledger.add(listener.job, PROMPT, listener.unfed.popleft())
-    while listener.job.segments:
-        plan = next_plan(simulation.ledger)
-        simulation.ledger.record(plan, simulation.execute(plan))
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_paused_segment_gives_way_and_goes_on_as_if_it_had_not(model, overlaps):
+    texts = ["one", "two", "three", "four."]
 
-    parts, ledger = Parts(), simulation.ledger
-    parts.texts = ["first+", "second."]
-    parked = Job(simulation.lane, SAMPLING, streamed)
-    ledger.submit(parked)
-    ledger.add(parked, replace(parts.first(), state_bytes=0), 5)
-    ledger.record(plan := next_plan(ledger), simulation.execute(plan))
-    assert parked.segments[0].parked
-    simulation.now += 5
-    simulation.run([], until=10)
-    assert listener.finished and (streamed or not parked.segments)
+    async def scenario(engine):
+        async def more():
+            for text in texts[1:]:
+                await hear(engine, greedy("other|text."))  # which needs the only row
+                yield text
+
+        stream = await engine.stream(greedy(texts[0]), more())
+        await asyncio.sleep(0.05)
+        return np.concatenate([chunk async for chunk in stream])
+
+    assert run(model, scenario, overlaps, max_batch=1).tolist() == expected_tokens(model, texts)

@@ -19,7 +19,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from stretto.engine import LoadError
-from stretto.engine.device.worker import Worker
+from stretto.engine.device.model_runner import Worker
 
 pytestmark = pytest.mark.full
 

@@ -1,5 +1,6 @@
 """Text in and audio out over a WebSocket."""
 
+import asyncio
 import base64
 import json
 import logging
@@ -224,6 +225,21 @@ def test_an_open_response_that_is_forgotten_says_what_it_has(client, monkeypatch
     assert_same_speech(from_pcm(client.audio(identity)), expected(["Half a"]))
 
 
+def test_empty_pieces_do_not_keep_a_response_open(monkeypatch):
+    monkeypatch.setattr(text, "IDLE_SECONDS", 0.1)
+
+    async def main():
+        growing = text.GrowingText()
+        piece = asyncio.create_task(anext(growing.pieces()))
+        async with asyncio.timeout(10):
+            while growing.open:
+                growing.append("", last=False)
+                await asyncio.sleep(0.01)
+        return await piece, growing.timed_out
+
+    assert asyncio.run(main()) == ("", True)
+
+
 def test_limits_refuse_an_event_and_lose_nothing_else(client, monkeypatch):
     monkeypatch.setattr(session, "MAX_RESPONSES", 2)
     first, second = (client.create("Kept", open=True) for _ in range(2))
@@ -247,8 +263,10 @@ def test_a_client_that_stops_reading_is_held_back_and_can_still_cancel(server):
         client = Client(connection)
         client.update(audio={"output": {"format": {"rate": 96_000}}})  # fills the socket sooner
         client.create("Go on. " * 5000)  # 75 minutes
-        wait_until(lambda: any(job.held_back for job in server.engine._ledger.running), 30)
-        assert server.engine._ledger.running[0].made_samples < 200 * 22_050
+        wait_until(
+            lambda: any(each.unread_seconds > 2 for each in server.engine._scheduler.running), 30
+        )
+        assert next(iter(server.engine._scheduler.running)).samples < 200 * 22_050
         client.send("response.cancel")
         wait_until(server.is_idle, 10)
         assert client.done()["status"] == "cancelled"

@@ -109,7 +109,7 @@ def test_first_audio_waits_for_no_other_encoding_and_pcm_needs_no_thread(server,
 
 def test_instructions_reach_the_model(server):
     server.speak(instructions="Calm.").raise_for_status()
-    assert server.engine._library.loaded[0].model.instructions == "Calm."
+    assert server.engine._models.loaded[0].model.instructions == "Calm."
 
 
 def test_null_and_unknown_fields_are_no_error(server):

@@ -1,71 +1,183 @@
-"""What a CUDA graph needs of the step, checked without a GPU, and the start-up self-test."""
+"""What CUDA graphs need of every family, checked without a GPU, and the start-up self-test."""
 
 import asyncio
+import copy
 import random
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from graphing import Ops, Watch, padded, skipped, traced, watched
 from standins import TokenModel, hear, noise_sovits, noise_starter, random_request, run, small_t2s
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from standins_cosyvoice import noise_cosyvoice
+from standins_gepard import noise_gepard, noise_voice
+from torch.utils._pytree import tree_map_only
 
-from stretto.engine import Request
-from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.device.graphs import ShapeGraphs, buckets
-from stretto.engine.scheduling.plans import Admission
-from stretto.kernels import backend, native
+from stretto.engine import Engine, Request, Voice
+from stretto.engine.device.batch import MOST_STEP_GRAPHS, ActiveBatch, step_buckets
+from stretto.engine.device.cuda_graph import Timer
+from stretto.engine.device.vocoding import VocoderRunner
+from stretto.engine.plans import Admission
+from stretto.kernels import backend, packed_conv
 from stretto.kernels.cache import KVCache
+from stretto.models.contract import MOST_GRAPHS, Chunk
 
-aten = torch.ops.aten
-PROBE = Request(text="Hello there.")
-# Each of these gives a model on a device.
-FAMILIES = {
-    "t2s": lambda device: TokenModel(small_t2s().to(device)),
-    "starter": lambda device: noise_starter(device, width=32),
-    "sovits": lambda device: noise_sovits(device=device),
+SENTENCES = (Path(__file__).parent / "sentences.txt").read_text().splitlines()
+BUILDS = {
+    "starter": lambda: noise_starter(width=128),
+    "gpt-sovits": noise_sovits,
+    "cosyvoice2": lambda: noise_cosyvoice("v2-tiny"),
+    "cosyvoice3": noise_cosyvoice,
+    "gepard": noise_gepard,
 }
+SHORT_PROBE = Request(text="Hi.", min_new_tokens=1, max_new_tokens=1, stream=False)
 
 
-class Watch(TorchDispatchMode):
-    """Fails on an op that would wait for the device, or that mixes in a tensor from the host."""
-
-    def __init__(self, device):
-        super().__init__()
-        self.device, self.ours = device, set()
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if op.overloadpacket in (aten.index, aten.index_put, aten.index_put_):
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        else:
-            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}
-        assert not waits, f"{op} waits for the device"
-        assert op.overloadpacket is not aten.lift_fresh, "a tensor is made from a Python value"
-        result = op(*args, **(kwargs or {}))
-        for tensor in tensors + [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]:
-            assert tensor.device.type == self.device, f"{op} touches a tensor on the host"
-        if op.namespace == "stretto":
-            self.ours.add(op.overloadpacket.__name__)
-        return result
+@cache
+def built(family):
+    return BUILDS[family]()
 
 
-def prefilled(model):
-    spec = model.spec
-    batch = ActiveBatch(model, KVCache(spec.cache, 4, spec.dtype, spec.device))
-    batch.prefill([Admission(next(model.prompts(PROBE)), (2,), spec.sampling, 0)], alone=True)
-    batch.list_rows([2])
-    return batch
+@pytest.fixture(params=list(BUILDS))
+def model(request, monkeypatch):
+    monkeypatch.setattr("stretto.engine.engine.PROBE", SHORT_PROBE)
+    return built(request.param)
 
 
-@pytest.mark.parametrize("device", ["cpu", "meta"])
-@pytest.mark.parametrize("family", ["t2s", "starter"])
-def test_the_step_has_no_host_sync_and_leaves_nothing_on_the_host(family, device):
+def voices(model, count):
+    clips = (noise_voice(3 + index / 4).clip for index in range(count * model.spec.clones))
+    return [None, *(Voice(clip, "Good day to you.") for clip in clips)]
+
+
+def test_every_graph_is_recorded_before_serving_and_covers_any_request(model):
+    """No network runs, so the lengths can go up to the family's longest."""
+    rng, recorded, some = random.Random(0), [], voices(model, 2)
+    cap = model.spec.sampling.max_new_tokens
+
+    def request(tokens, speed, stream):
+        text = " ".join(rng.sample(SENTENCES, rng.randint(1, 3)))
+        return Request(
+            text=text, split=False, speed=speed, stream=stream, voice=rng.choice(some),
+            min_new_tokens=tokens, max_new_tokens=tokens, cfg_scale=rng.choice([1, 2]),
+        )  # fmt: skip
+
+    requests = [request(cap, speed, stream) for speed in (0.25, 4) for stream in (True, False)]
+    for _ in range(60):
+        speed = rng.choice([1, 2 ** rng.uniform(-2, 2)])
+        requests.append(request(round(2 ** rng.uniform(0, 8)), speed, rng.random() < 0.7))
+
+    async def scenario(engine):
+        [health] = engine.health()["models"].values()
+        assert health["graphs"] == len(recorded) <= MOST_GRAPHS
+        heard = await asyncio.gather(*(hear(engine, each) for each in requests))
+        assert health["graphs"] == len(recorded)
+        return heard
+
+    def recorder(function):
+        recorded.append(function)
+        return skipped(function)
+
+    heard = run(model, scenario, overlaps=True, recorder=recorder, max_batch=48)
+    for each, audio in zip(requests, heard, strict=True):
+        prompt = next(model.prompts(each))
+        seconds = (len(audio) - prompt.pause_samples) / model.spec.sample_rate
+        assert seconds == pytest.approx(each.max_new_tokens * prompt.cadence.token_seconds, abs=0.1)
+
+
+@pytest.mark.parametrize("rows", [256, 4096])
+def test_a_model_has_few_graphs_however_many_rows(model, rows):
+    batch = ActiveBatch(model, KVCache(model.spec.cache, 1, model.spec.dtype, "meta"))
+    stages = [*batch.stages, *model.vocoder(1).stages]
+    others = sum(len(stage.buckets) for stage in stages if stage is not batch.step_stage)
+    assert others + len(step_buckets(rows)) <= MOST_GRAPHS
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@torch.inference_mode()
+def test_a_plan_takes_the_same_tensor_ops_for_2_requests_as_for_64(model, stream):
+    spec, rng, some = model.spec, random.Random(0), voices(model, 2)
+
+    def ops_for(count):
+        requests = (
+            Request(
+                text=text, voice=rng.choice(some), speed=rng.choice([1, 0.8, 1.5]), stream=stream
+            )
+            for text in rng.sample(SENTENCES, count)
+        )
+        prompts = [next(model.prompts(request)) for request in requests]
+        batch = ActiveBatch(model, KVCache(spec.cache, count, spec.dtype, spec.device))
+        vocoder = VocoderRunner(model, count)
+        batch.capture_graphs(skipped)
+        vocoder.capture_graphs(skipped)
+        tokens, counts = np.full((200, spec.codes), 3), []
+
+        def chunk(slot, prompt, number):
+            start, stop = (
+                sum(prompt.cadence.sizes[:number]),
+                sum(prompt.cadence.sizes[: number + 1]),
+            )
+            if not stream:
+                start, stop = 0, 20 + slot % 20
+            return Chunk(slot, prompt, tokens[:stop], start, stop, number > 0 or not stream, 0, 0.5)
+
+        admissions = [Admission(p, (n,), spec.sampling, n) for n, p in enumerate(prompts)]
+        plans = [lambda: batch.prefill(admissions, alone=True), lambda: batch.step(range(count), 8)]
+        plans += [
+            lambda n=n: vocoder.launch([chunk(*pair, n) for pair in enumerate(prompts)]).read()
+            for n in range(1 + stream)
+        ]
+        for plan in plans:
+            with Ops() as ops:
+                plan()
+            counts.append(ops.counts)
+        return counts
+
+    few, many = ops_for(2), ops_for(64)
+    assert few == many
+    prefill, *others = (counts["aten.copy_.default"] for counts in few)
+    assert prefill == 1 and set(others) == {2}  # the upload, and the read-back
+
+
+@pytest.mark.parametrize("recorder", [watched, pytest.param(traced, marks=pytest.mark.full)])
+def test_requests_together_in_graphs_hear_what_each_does_alone_and_eagerly(model, recorder):
+    """`watched` fails on a host sync or a host tensor, and `traced` freezes Python's values."""
+    rng, some = random.Random(1), voices(model, 1)
+    requests = [
+        replace(random_request(rng, "", 10, voice=rng.choice(some)), text=text, stream=index != 1)
+        for index, text in enumerate(["Good day.", "It is late.", "No."])
+    ]
+
+    async def alone(engine):
+        return [await hear(engine, request) for request in requests]
+
+    def together(engine):
+        return asyncio.gather(*(hear(engine, request) for request in requests))
+
+    graphed = run(model, together, overlaps=True, recorder=recorder, max_batch=3)
+    tolerance = 3e-3 if model.spec.family == "cosyvoice" else 1e-3
+    for audio, expected in zip(graphed, run(model, alone), strict=True):
+        np.testing.assert_allclose(audio, expected, atol=tolerance, rtol=0)
+
+
+@torch.inference_mode()
+def test_no_graph_of_the_decoder_touches_the_host(model):
     """On the meta device tensors have no values, so any read of one raises, even `tolist`."""
-    batch = prefilled(FAMILIES[family](device))
-    with Watch(device) as watch:
-        assert batch.advance(4).shape == (4, 2)
-    assert watch.ours - {"packed_linear"} == {"decode_attention", "add_layer_norm", "sample"}
+    model = copy.copy(model)
+    for name, network in vars(model).items():
+        if name in ("t2s", "lm", "backbone", "frames", "words"):
+            setattr(model, name, copy.deepcopy(network).to("meta"))
+    batch = ActiveBatch(model, KVCache(model.spec.cache, 4, model.spec.dtype, "meta"))
+    seen = set()
+    for stage in batch.stages:
+        size = stage.buckets[0]
+        inputs = [torch.from_numpy(array).to("meta") for array in stage.blank(size)]
+        with Watch("meta") as watch:
+            stage.function(size, *inputs)
+        seen |= watch.ours
+    assert {"prefill_attention", "decode_attention", "sample"} <= seen
 
 
 @pytest.mark.parametrize(
@@ -84,119 +196,62 @@ def test_the_watch_catches_what_it_is_for(device, fault):
         fault(x)
 
 
-def traced(function):
-    """Like a CUDA graph: the ops of one call, with every Python value frozen and one output."""
-    graph, outputs = make_fx(function)(), function()
-    return lambda: tree_map(torch.Tensor.copy_, outputs, graph())
+def test_step_buckets_cover_every_size_with_few_fillers():
+    for rows in (1, 3, 16, 17, 256, 1000):
+        sizes = step_buckets(rows)
+        assert sizes == sorted(set(sizes)) and sizes[-1] == rows and len(sizes) <= MOST_STEP_GRAPHS
+        assert all(min(s for s in sizes if s >= n) - n < max(16, rows / 15) for n in range(1, rows))
 
 
-def speed_up(engine, recorder=traced):
-    """Returns the model's runner."""
-    worker = engine._worker
-    [(lane, runner)], worker.recorder = worker.runners.items(), lambda: recorder
-    worker.speed_up(lane)
-    return runner
+def started(models, recorder=padded, timer=Timer, requests=()):
+    """The health of an engine that has started as on CUDA, and its audio for some requests."""
+
+    async def main():
+        engine = Engine(models, max_batch=2)
+        engine._worker.new_recorder, engine._worker.timer = lambda: recorder, timer
+        async with engine:
+            return engine.health(), [await hear(engine, request) for request in requests]
+
+    return asyncio.run(main())
 
 
-@pytest.mark.parametrize("family", ["t2s", pytest.param("sovits", marks=pytest.mark.full)])
-def test_a_step_traced_once_and_replayed_equals_the_eager_one(family):
-    model, rng = FAMILIES[family]("cpu"), random.Random(0)
-    requests = [random_request(rng, "|" if family == "t2s" else "? ", 30) for _ in range(8)]
-
-    async def scenario(engine):
-        eager = [await hear(engine, request) for request in requests]
-        runner = speed_up(engine)
-        for graphs in (runner.vocoder_graphs, runner.batch.prefill_graphs):
-            graphs.use(None)  # tracing every shape would take minutes
-        assert engine.health()["graphs"]
-        return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
-
-    for eager, replayed in zip(*run(model, scenario, max_batch=5), strict=True):
-        torch.testing.assert_close(replayed, eager, atol=1e-3, rtol=0)
-
-
-class Replayed(ShapeGraphs):
-    """Pads as on CUDA, and checks each function's ops in place of recording them."""
-
-    def __init__(self):
-        self.use(lambda function: function)
-        self.calls = {}
-
-    def run(self, function, *args):
-        self.calls[function.__name__] = function, args
-        return super().run(function, *args)
-
-
-@pytest.mark.parametrize("family", ["starter", pytest.param("sovits", marks=pytest.mark.full)])
-def test_prefill_and_vocoder_are_the_same_in_buckets_and_can_be_graphs(family, monkeypatch):
-    monkeypatch.setattr(native, "library", lambda: None)  # so that torch sees every op, as on CUDA
-    model, rng = FAMILIES[family]("cpu"), random.Random(1)
-    requests = [random_request(rng, "? ", 50) for _ in range(5)]
-    graphs = Replayed()
-
-    async def scenario(engine):
-        eager = [await hear(engine, request) for request in requests]
-        [(lane, runner)] = engine._worker.runners.items()
-        runner.batch.prefill_graphs = graphs
-        engine._worker.runners[lane] = runner._replace(vocoder=model.vocoder(8, graphs))
-        return eager, await asyncio.gather(*(hear(engine, request) for request in requests))
-
-    for eager, bucketed in zip(*run(model, scenario, max_batch=8), strict=True):
-        torch.testing.assert_close(bucketed, eager, atol=1e-3, rtol=0)
-    assert graphs.recorder and {"_read", "_voice"} <= graphs.calls.keys()
-    for function, args in graphs.calls.values():
-        before = tree_map_only(torch.Tensor, torch.clone, args)
-        with torch.inference_mode(), Watch("cpu"):
-            function(*args)
-        torch.testing.assert_close(args, before, atol=0, rtol=0)
-
-
-def test_a_shape_is_replayed_with_new_values_and_a_wrong_replay_is_never_used(caplog):
-    calls = []
-
-    def scale(x, factor):
-        calls.append(factor)
-        return x * factor
-
-    graphs = ShapeGraphs()
-    graphs.use(traced)
-    first = [graphs.run(scale, torch.ones(2), factor) for factor in (2, 3)]
-    calls.clear()
-    later = [graphs.run(scale, torch.full((2,), value), 2) for value in (5.0, 7.0)]
-    assert [x[0] for x in first + later] == [2, 3, 10, 14] and not calls
-
-    graphs.use(lambda function: lambda: function() + 1)
-    assert [graphs.run(scale, torch.ones(1), 2) for _ in range(2)] == [2, 2]
-    assert "without graphs" in caplog.text
-
-
-def test_buckets_cover_every_size_with_few_fillers():
-    for rows in (1, 3, 16, 17, 256):
-        sizes = buckets(rows)
-        assert sizes == sorted(set(sizes)) and sizes[-1] == rows
-        assert all(min(s for s in sizes if s >= n) - n < 16 for n in range(1, rows + 1))
-
-
-def stale(function):
-    result = function()
-    return lambda: result
+def shifted(twin):
+    return lambda *args: tree_map_only(torch.Tensor, lambda x: x + 1, twin(*args))
 
 
 @pytest.mark.parametrize("fault", ["kernel", "graph"])
 def test_a_failed_self_test_falls_back_and_says_so(fault, monkeypatch, caplog):
-    model, name = FAMILIES["t2s"]("cpu"), "stretto::add_layer_norm"
-    twin = backend.twins[name]
-
-    async def scenario(engine):
-        request = Request(text="text", seed=0, max_new_tokens=20)
-        expected = await hear(engine, request)
-        monkeypatch.setitem(backend.twins, name, lambda *args: twin(*args) + (fault == "kernel"))
-        speed_up(engine, stale if fault == "graph" else traced)
-        assert (await hear(engine, request)).tolist() == expected.tolist()
-        return engine.health()
-
-    with backend.using("auto"):
-        health = run(model, scenario)
+    model, name = TokenModel(small_t2s()), "stretto::add_layer_norm"
+    request = Request(text="text", seed=0, max_new_tokens=20)
+    expected = run(model, lambda engine: hear(engine, request))
+    if fault == "kernel":
+        monkeypatch.setitem(backend.twins, name, shifted(backend.twins[name]))
+    health, [audio] = started(model, skipped if fault == "graph" else padded, requests=[request])
+    assert audio.tolist() == expected.tolist()
     assert (health["kernels"], health["graphs"]) == ("torch", False)
     assert ("add_layer_norm" if fault == "kernel" else "replayed") in health["fallback"]
     assert "SELF-TEST FAILED" in caplog.text
+
+
+def test_health_tells_the_truth_for_each_model(monkeypatch):
+    name = "stretto::add_rms_norm"  # which only Gepard has
+    monkeypatch.setitem(backend.twins, name, shifted(backend.twins[name]))
+    monkeypatch.setattr("stretto.engine.engine.PROBE", SHORT_PROBE)
+    health, _ = started({"bad": built("gepard"), "good": TokenModel(small_t2s())})
+    bad, good = health["models"].values()
+    assert (bad["kernels"], bad["graphs"]) == ("torch", 0) and name in bad["fallback"]
+    assert (good["kernels"], good["fallback"]) == ("triton", None) and good["graphs"] > 0
+    assert not health["graphs"] and health["fallback"] == bad["fallback"]
+
+
+@pytest.mark.parametrize(("slower", "kept"), [("triton", "cudnn"), ("cudnn", "triton")])
+def test_start_up_keeps_the_faster_convolution(slower, kept, monkeypatch):
+    class Rigged(Timer):
+        def wait(self):
+            twinned = packed_conv.NAME in backend._thread.twinned
+            return 2.0 if twinned == (slower == "cudnn") else 1.0
+
+    monkeypatch.setattr("stretto.engine.engine.PROBE", SHORT_PROBE)
+    monkeypatch.setattr("stretto.engine.device.selftest.TIMED_CHUNKS", 1)
+    health, _ = started(built("starter"), timer=Rigged)
+    assert health["models"]["default"]["convolution"] == kept and health["graphs"]

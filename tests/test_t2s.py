@@ -21,10 +21,10 @@ from standins import (
 
 from stretto.engine import LoadError, Request
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.kernels.sampling import probabilities, sample
-from stretto.models.gpt_sovits import t2s
+from stretto.models.layers import t2s
 from stretto.models.program import Program
 
 MODES = ("prompt", "no_prompt")

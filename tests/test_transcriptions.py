@@ -13,14 +13,14 @@ from sleeper import Sleeper
 from standins_vibevoice import audio_file, noise
 
 from stretto.engine import Engine, InputError, Passage, Transcript
-from stretto.engine.diagnosis import diagnose
-from stretto.engine.mishearing import disagree, word_error_rate
 from stretto.models.audio import clips
 from stretto.models.recognition import Hints, Recogniser
 from stretto.models.registry import Loader
 from stretto.models.voice import DEFAULT_CLIP, DEFAULT_TRANSCRIPT, Clip, default_voice
 from stretto.models.whisper.window import Reading
+from stretto.server.commands.diagnosis import diagnose
 from stretto.server.voices.store import VoiceStore
+from stretto.server.wer import disagree, word_error_rate
 
 ROUTE, VOICES = "/v1/audio/transcriptions", "/v1/audio/voices"
 WHISPER = "openai/whisper-tiny"

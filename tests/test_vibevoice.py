@@ -21,7 +21,7 @@ from transformers import VibeVoiceAcousticTokenizerFeatureExtractor
 from stretto.engine import Engine, LoadError, Passage, SynthesisError
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.selftest import self_test
-from stretto.engine.scheduling.plans import Admission, Prefill, Step
+from stretto.engine.plans import Admission, Prefill, Step
 from stretto.kernels.cache import KVCache
 from stretto.models.program import Program
 from stretto.models.registry import Loader
@@ -100,12 +100,12 @@ def test_logits_and_tokens_are_those_of_transformers(model, expected, batched):
         if not batched:
             return [await transcribe(engine, case) for case in CASES], plans
         # The encoders take turns, so the device waits until every prompt is ready.
-        with patch("stretto.engine.loop.next_plan", return_value=None):
+        with patch.object(engine._scheduler, "schedule", return_value=None):
             results = asyncio.gather(*(transcribe(engine, case) for case in CASES))
             await asyncio.sleep(0)
             while engine.health()["recordings"]:  # noqa: ASYNC110
                 await asyncio.sleep(0.005)
-        engine._loop.wake()
+        engine._scheduler.on_change()
         return await results, plans
 
     found, plans = run(model, scenario)

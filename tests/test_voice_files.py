@@ -103,7 +103,7 @@ def test_a_folder_whose_timestamps_never_move_is_listed_again(store, voices, mon
     assert "Bob" not in store
     (voices / "Bob.wav").write_bytes(CLIP)
     assert "Bob" not in store
-    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + cache.FOLDER_SECONDS)
+    monkeypatch.setattr(cache, "monotonic", lambda: time.monotonic() + cache.FOLDER_SECONDS)
     assert "Bob" in store
 
 

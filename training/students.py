@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from stretto.models.gpt_sovits.t2s import T2S
 from stretto.models.layers.positions import sinusoids
+from stretto.models.layers.t2s import T2S
 from stretto.models.starter import tokens
 from stretto.models.starter.refiner import GAP, Refiner
 from stretto.models.starter.tokens import DECODER, END, LONGEST_PHONE, PLACES

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stretto.engine.device.executor import Buckets, Executor, GraphExecutor, Recorder, all_buckets
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels.attention import decode_attention, prefill_attention
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Draw, Model, Spans
@@ -111,11 +111,13 @@ class ActiveBatch:
 
     def _prefill_inputs(self, admissions: Sequence[Admission]) -> tuple[Array, ...]:
         integers, reals, columns = [], [], self.cache.shape.columns
-        for prompt, rows, sampling, key, past, drawn in admissions:
+        for prompt, rows, sampling, key, past, generated in admissions:
             for row, (length, prefix) in zip(rows, prompt.spans, strict=True):
-                last = min(sampling.max_new_tokens, drawn + columns - past - length) - 1
+                last = min(sampling.max_new_tokens, generated + columns - past - length) - 1
                 span = row + 1, length, prefix, self._starts_on_host[row], past
-                integers.append((*span, drawn, sampling.top_k, key, sampling.min_new_tokens, last))
+                integers.append(
+                    (*span, generated, sampling.top_k, key, sampling.min_new_tokens, last)
+                )
                 reals.append((sampling.temperature, sampling.top_p, sampling.repetition_penalty))
         return np.array([self.column_on_host]), np.array(integers), np.array(reals, np.float32)
 

@@ -17,8 +17,8 @@ from stretto.models.program import Array, Call, Program, Stage
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 Buckets = Mapping[Stage, Sequence[int]]
 
-INPUT_WORDS = 2**18  # of one upload, unless a single call needs more
-OUTPUT_CALLS, OUTPUT_ELEMENTS = 16, 2**23  # a read-back holds the lesser, and at least one call
+INPUT_WORDS = 2**21  # of one upload, unless a single call needs more
+OUTPUT_CALLS, OUTPUT_ELEMENTS = 64, 2**23  # a read-back holds the lesser, and at least one call
 CURSORS = 2  # the words that begin an upload: the next word to read, and the next row to write
 HEADER = 2  # the words that begin a call: its length, and its rows of output
 

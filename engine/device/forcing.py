@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.executor import Executor
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels import backend
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Draw, Model, Prompt, Spans

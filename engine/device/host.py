@@ -12,13 +12,13 @@ from stretto.models.threads import use_stream
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # glibc's mallopt
 MIB = 2**20
-SWITCH_SECONDS = 0.0002
+# Each op or replay gives up the GIL. By default, a busy thread would keep it for 5 ms every time.
+SWITCH_SECONDS = {"device": 0.0002, "decoder": 0.001, "vocoder": 0.001}
 
 
 def prepare_device_thread(device: torch.device, name: str = "device") -> None:
     use_stream(name, device)
-    # Each op gives up the GIL. By default, a busy thread would keep it for 5 ms every time.
-    sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_SECONDS))
+    sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_SECONDS[name]))
     if platform.libc_ver()[0] == "glibc":
         # By default every large array goes back to the kernel when freed, and the next one is
         # faulted in page by page.

@@ -17,7 +17,7 @@ from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.cuda_graph import Timer
 from stretto.engine.device.executor import Recorder, buckets_used
 from stretto.engine.device.vocoding import Vocoded, VocoderRunner
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels import backend, packed_conv
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Audio, Chunk, Model, Prompt

@@ -9,15 +9,15 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.models.contract import Span
+from stretto.models.contract import Sequel, Span
 from stretto.models.cosyvoice.llm import WINDOW, LmPrompt, Vocabulary
 
 TEXT_BLOCK, SPEECH_BLOCK = 5, 15
 Part = TypeVar("Part", bound=LmPrompt)
 
 
-class Interleave(Generic[Part]):
-    """The contract's `Sequel`. One thread extends `text` and sets `closed`, and another takes.
+class Interleave(Sequel, Generic[Part]):
+    """One thread extends `text` and sets `closed`, and another takes.
 
     All ids are rows of the input table. `opening` is read first; `text` starts with the clip's
     transcript, and `speech` is the clip. Parts are `like` this prompt, and stop by its `stop_at`.
@@ -40,7 +40,7 @@ class Interleave(Generic[Part]):
 
     def rewind(self) -> None:
         self._read = self._first_text
-        self._fills: list[int] = []  # the count of tokens at each request for text
+        self._later: list[tuple[int, Part]] = []  # each later part, with the tokens before it
         self._finished = False
 
     def first(self) -> Part | None:
@@ -63,16 +63,27 @@ class Interleave(Generic[Part]):
         if len(block) < TEXT_BLOCK and not closed:
             return None
         self._read += len(block)
-        self._fills.append(len(drawn))
-        recent = drawn.copy()
-        for count in reversed(self._fills[-WINDOW:]):
+        recent = [*drawn, self.vocabulary.fill]
+        for count, _ in reversed(self._later[-WINDOW:]):
             recent.insert(count, self.vocabulary.fill)
-        if len(block) == TEXT_BLOCK:
-            return self._part(block, len(drawn) + SPEECH_BLOCK, recent)
-        self._finished = True
-        # Upstream feeds the last speech token a second time here.
-        part = self._part([*drawn[-1:], *block, self.vocabulary.task], self.like.stop_at, recent)
-        return replace(part, unfinished=False)
+        self._finished = len(block) < TEXT_BLOCK
+        if self._finished:  # Upstream feeds the last speech token a second time here.
+            inputs = [*drawn[-1:], *block, self.vocabulary.task]
+            part = replace(self._part(inputs, self.like.stop_at, recent), unfinished=False)
+        else:
+            part = self._part(block, len(drawn) + SPEECH_BLOCK, recent)
+        self._later.append((len(drawn), part))
+        return part
+
+    def recompute(self, tokens: NDArray[np.int64]) -> Part:
+        first = self.first()
+        assert first is not None
+        pieces, start = [first.inputs], 0
+        for stop, part in self._later:
+            pieces += [tokens[start:stop, 0], part.inputs]
+            start = stop
+        inputs = np.concatenate(pieces)
+        return replace(self._later[-1][1], spans=(Span(len(inputs)),), inputs=inputs)
 
     def _part(self, inputs: Sequence[int], stop_at: int, recent: Sequence[int]) -> Part:
         return replace(

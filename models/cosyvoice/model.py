@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ class CosyVoice(Model):
             languages=LANGUAGES,
             files=files,
             revision=revision,
+            family="cosyvoice",
         )
 
     def check_voice(self, voice: Voice) -> None:
@@ -100,9 +102,12 @@ class CosyVoice(Model):
         most = max(most or MOST_PER_TEXT_TOKEN * length, sampling.min_new_tokens)
         # The first chunk fills up the voice's last one. These are upstream's hops.
         first = -voiced % CHUNK_TOKENS + CHUNK_TOKENS + LOOKAHEAD
+        cadence = Cadence(TOKEN_SECONDS, (first, 50, 100), request.speed)
+        if not request.stream:  # One pass makes the voice's mel, and all of the speech.
+            cadence = replace(cadence, sizes=(DEFAULTS.max_new_tokens,), context=voiced)
         return CosyPrompt(
             spans=(Span(len(inputs)),),
-            cadence=Cadence(TOKEN_SECONDS, (first, 50, 100), request.speed),
+            cadence=cadence,
             pause_samples=int(SAMPLE_RATE * (request.pause or 0)),
             most_tokens=max(most, SHORTEST_RUNAWAY),
             text_span=(sentence.start, sentence.end),
@@ -164,11 +169,10 @@ class InterleavingReader(Reader):
         if held:
             yield from self._begin(held, context)
 
-    def close(self) -> Iterator[CosyPrompt]:
+    def close(self) -> None:
         if self._open:
             self._open.closed = True
         self._open, self._size = None, 0
-        return iter(())
 
     def _begin(self, sentences: list[Sentence], context: Context) -> list[CosyPrompt]:
         model, request, vocabulary = self.model, self.request, self.model.lm.vocabulary

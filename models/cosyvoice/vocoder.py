@@ -1,7 +1,7 @@
 """The flow and HiFT as the contract's `Vocoder`.
 
-A stream's mel is solved chunk by chunk. An unstreamed segment is made in one pass, with every frame
-seeing every other, and all its audio comes with its first chunk.
+A stream's mel is solved chunk by chunk. An unstreamed segment is one chunk, in which every frame
+sees every other.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from stretto.models.cosyvoice.flow.streams import FlowPiece, FlowStreams
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.hift.streams import HiftPieces, HiftStreams
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LmPrompt
-from stretto.models.program import Ints, Program, Stage, zeros
+from stretto.models.program import Ints, Program, Stage
 
 SILENT_TOKENS = {2: (), 3: (1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323)}  # by version
 SILENT = {version: np.isin(range(SPEECH_TOKENS), ids) for version, ids in SILENT_TOKENS.items()}
@@ -63,22 +63,16 @@ class CosyVocoder:
     def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
         prompts = cast(Sequence[CosyPrompt], chunks.prompts)
         streamed = np.array([prompt.streamed for prompt in prompts])
-        firsts, lasts = chunks.starts == 0, chunks.lasts | ~streamed
-        begins, ends = zeros(2, len(prompts))
-        if not len(due := np.flatnonzero(streamed | firsts)):
-            return begins, ends
-
+        slots, firsts, lasts = chunks.slots, chunks.starts == 0, chunks.lasts
         tokens = without_long_silences(chunks.tokens[:, 0], chunks.counts, self.version)
-        slots, streamed, firsts, lasts = chunks.slots[due], streamed[due], firsts[due], lasts[due]
-        facts = zip(due.tolist(), slots.tolist(), firsts.tolist(), lasts.tolist(), strict=True)
+        facts = zip(slots.tolist(), prompts, tokens, firsts.tolist(), lasts.tolist(), strict=True)
         pieces = [
-            FlowPiece(slot, prompt := prompts[n], prompt.voice, tokens[n], prompt.streamed, *edges)
-            for n, slot, *edges in facts
+            FlowPiece(slot, prompt, prompt.voice, own, prompt.streamed, first, last)
+            for slot, prompt, own, first, last in facts
         ]
         known = self.flow.plan(pieces, program)
-        totals, steps = stretched(known, chunks.speeds[due], streamed, lasts)
-        noise = chunks.keys[due], chunks.noise_scales[due]
-        begins[due], ends[due] = self.hift.plan(
+        totals, steps = stretched(known, chunks.speeds, streamed, lasts)
+        noise = chunks.keys, chunks.noise_scales
+        return self.hift.plan(
             HiftPieces(slots, firsts, lasts, known, totals, steps, *noise), program
         )
-        return begins, ends

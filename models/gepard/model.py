@@ -86,6 +86,7 @@ class Gepard(Model):
             clones=True,
             files=files,
             revision=revision,
+            family="gepard",
         )
 
     def check_voice(self, voice: Voice) -> None:

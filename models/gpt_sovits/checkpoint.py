@@ -15,7 +15,7 @@ from stretto.models.checkpoints.config import list_in, size_in, sizes_in
 from stretto.models.checkpoints.pickles import check_tensors, read_torch, version_header
 from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, load_weights, rename, tensor_in
 from stretto.models.errors import LoadError, blaming
-from stretto.models.gpt_sovits.t2s import PUBLISHED_NAMES, T2S, T2SConfig
+from stretto.models.layers.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
 
 Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]

@@ -12,8 +12,8 @@ from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
-from stretto.models.gpt_sovits.t2s import MOST_TRANSCRIPT_PHONES
 from stretto.models.gpt_sovits.timbre import Timbre
+from stretto.models.layers.t2s import MOST_TRANSCRIPT_PHONES
 from stretto.models.program import Array, Ints, zeros
 from stretto.models.sharing import Recent
 from stretto.models.text.frontend import FrontEnd, Run

@@ -16,9 +16,9 @@ from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
-from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder
 from stretto.models.gpt_sovits.vocoder import MOST_PHONES, MOST_TOKENS, SovitsPrompt, SovitsVocoder
 from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.layers.t2s import T2S, BertFeatures, T2SDecoder
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
@@ -60,12 +60,12 @@ class GptSovits(Model):
         pack_linears(t2s)
         tile_convolutions(vits)
         tile_convolutions(encoder)
-        self._device_type = "cuda" if t2s.waves.is_cuda else "cpu"
         self.spec = Spec(
             sample_rate=sample_rate,
             cache=t2s.cache_shape,
             sampling=DEFAULTS,
-            weight_bytes=weight_bytes(t2s, encoder, vits, conditioner.timbre),
+            weight_bytes=weight_bytes(t2s, encoder, vits, conditioner.timbre)
+            + BertFeatures.most_bytes(t2s),
             shared_bytes=conditioner.shared_bytes,
             slot_bytes=SovitsVocoder.slot_bytes(encoder, vits),
             device=t2s.waves.device,
@@ -74,6 +74,7 @@ class GptSovits(Model):
             languages=conditioner.front_end.modes,
             files=files,
             revision=revision,
+            family="gpt-sovits",
         )
 
     def check_voice(self, voice: Voice) -> None:
@@ -106,7 +107,10 @@ class GptSovits(Model):
         text_span: tuple[int, int] = (0, 0),
     ) -> SovitsPrompt:
         ids, rate = np.concatenate([reference.phones.ids, phones.ids]), self.spec.sample_rate
-        seconds, sizes = FRAMES_PER_TOKEN * self.vits.hop / rate, CHUNK_TOKENS[self._device_type]
+        seconds, sizes = (
+            FRAMES_PER_TOKEN * self.vits.hop / rate,
+            CHUNK_TOKENS[self.spec.device.type],
+        )
         return SovitsPrompt(
             spans=(Span(len(ids) + len(reference.tokens), prefix=len(ids)),),
             cadence=_cadence(seconds, sizes, request.speed),

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from stretto.models.contract import Chunks
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
-from stretto.models.gpt_sovits.t2s import T2SPrompt
 from stretto.models.layers.packing import Packing, ranges
+from stretto.models.layers.t2s import T2SPrompt
 from stretto.models.layers.vits import Vits
 from stretto.models.layers.vits_streams import VitsStreams
 from stretto.models.layers.voices import VoiceTable

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from cachetools import LRUCache
 from torch import Tensor
 
 from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, zeros
@@ -33,26 +33,26 @@ class VoiceTable:
         self.stage = Stage(
             self._store, [rows], lambda _: (zeros(1), zeros(rows, width, dtype=np.float32))
         )
-        self._voices = voices
-        self._entries: OrderedDict[int, _Entry] = OrderedDict()  # the least recently used first
+        self._entries: LRUCache[int, _Entry] = LRUCache(voices)
 
     def indices(self, voices: Sequence[Array | None], program: Program) -> Ints:
         """Each voice's index, or 0 for None. Adds a call to store each that is new."""
         distinct = {id(voice): voice for voice in voices if voice is not None}
-        if len(distinct) > self._voices:
-            raise ValueError(f"{len(distinct)} voices do not fit a table of {self._voices}.")
         entries = self._entries
-        for key in distinct.keys() & entries.keys():
-            entries.move_to_end(key)
+        if len(distinct) > entries.maxsize:
+            raise ValueError(f"{len(distinct)} voices do not fit a table of {entries.maxsize}.")
+        found = {key: entries.get(key) for key in distinct}  # first, so that these are kept
+        indices = {id(None): 0}
         for key, voice in distinct.items():
-            if key not in entries:
-                full = len(entries) == self._voices
-                index = entries.popitem(last=False)[1].index if full else 1 + len(entries)
-                entries[key] = _Entry(voice, index)
-            if not (entry := entries[key]).stored:
+            if (entry := found[key]) is None:
+                full = len(entries) == entries.maxsize
+                index = entries.popitem()[1].index if full else 1 + len(entries)
+                entry = entries[key] = _Entry(voice, index)
+            indices[key] = entry.index
+            if not entry.stored:
                 program.add(self.stage, len(voice), np.array([entry.index]), voice)
                 program.commits.append(partial(setattr, entry, "stored", True))
-        return np.array([0 if voice is None else entries[id(voice)].index for voice in voices])
+        return np.array([indices[id(voice)] for voice in voices])
 
     def _store(self, size: int, index: Tensor, features: Tensor) -> None:
         row = self.data.new_zeros(1, *self.data.shape[1:])

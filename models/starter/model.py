@@ -20,8 +20,8 @@ from stretto.models.checkpoints.weights import (
 )
 from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
-from stretto.models.gpt_sovits.t2s import T2S, T2SDecoder, T2SPrompt
 from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.layers.t2s import T2S, T2SDecoder, T2SPrompt
 from stretto.models.layers.vits import Vits
 from stretto.models.request import Request, Sampling
 from stretto.models.source import Source
@@ -71,6 +71,7 @@ class Starter(Model):
             device=t2s.waves.device,
             dtype=t2s.waves.dtype,
             revision=revision,
+            family="starter",
         )
 
     def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from stretto.models.contract import Chunks
-from stretto.models.gpt_sovits.t2s import T2SPrompt
 from stretto.models.layers.packing import Packing, ranges
+from stretto.models.layers.t2s import T2SPrompt
 from stretto.models.layers.vits import Vits
 from stretto.models.layers.vits_streams import VitsStreams
 from stretto.models.program import Array, Ints, Program, Stage, buckets, zeros

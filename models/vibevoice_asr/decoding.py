@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Attend, Cadence, Draw, Prompt, Span, Spans, Spec
+from stretto.models.contract import Attend, Cadence, Draw, Prompt, Sequel, Span, Spans, Spec
 from stretto.models.layers.qwen import Qwen
 from stretto.models.program import Array, Ints, Program, Stage, zeros
 from stretto.models.recognition import Decoding, Transcript
@@ -32,8 +32,8 @@ class Part(Prompt):
     latents: Array  # float32, a row for each id. Projected, they would take 19 times the memory.
 
 
-class Parts:
-    """The contract's `Sequel`, for parts that are all known from the start."""
+class Parts(Sequel):
+    """Parts that are all known from the start."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts, self.taken = parts, 0

@@ -20,7 +20,7 @@ def check(
     dtype: Dtype = None,
 ) -> None:
     """Check that a model runs correctly here, and print a report for a bug report."""
-    from stretto.engine.diagnosis import diagnose
+    from stretto.server.commands.diagnosis import diagnose
     from stretto.server.settings import name_and_spec
 
     log_at(logging.WARNING)

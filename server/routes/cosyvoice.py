@@ -15,7 +15,7 @@ from stretto.models.audio.clips import FORMATS, MAX_BYTES, decode_clip
 from stretto.models.errors import UnknownNameError
 from stretto.server.encoders import Encoder
 from stretto.server.errors import fastapi_error, openai_error
-from stretto.server.names import COSYVOICE, VoiceNames, in_family
+from stretto.server.names import VoiceNames
 from stretto.server.responses import AudioResponse
 from stretto.server.voices.fields import checked_transcript
 
@@ -100,7 +100,7 @@ def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
 
 async def _first_cosyvoice(engine: Engine) -> str:
     for model in await engine.models():  # the default comes first
-        if in_family(model, COSYVOICE):
+        if model.family == "cosyvoice":
             return model.name
     message = "This route needs CosyVoice: start the server with --model cosyvoice2 or cosyvoice3."
     raise UnknownNameError(message, "model")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter
 
-from stretto.engine import Engine
-from stretto.engine.library import ModelInfo
+from stretto.engine import Engine, ModelInfo
 from stretto.models.errors import UnknownNameError
 from stretto.server.names import OPENAI_RECOGNISERS, OPENAI_SPEAKERS, model_named
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import resource
+import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
+from stretto.engine import READER_TIMEOUT_SECONDS
 from stretto.server.errors import RETRY_SOON, error_response
 from stretto.server.transport.admission import CROWDED
 from stretto.server.transport.observe import log_line, new_id
@@ -22,7 +23,9 @@ log = logging.getLogger(__name__)
 MAX_HEAD_BYTES = 2**16 - 1  # the longest URL that httptools parses
 HEAD_SECONDS = 30.0
 KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep theirs, so that they close first
-MAX_UNSENT_BYTES = 64 * 2**20  # the app waits at 64 KiB, but answers to pings do not
+# What waits in a socket counts as heard, and the kernel would take megabytes: minutes of MP3.
+SEND_AHEAD_BYTES = 2**14
+MAX_UNSENT_BYTES = 64 * 2**20  # the app waits long before, but answers to pings do not
 SPARE_SOCKETS = 256  # past the limit, to say 503 on and to answer probes
 SPARE_FILES = 256
 
@@ -53,6 +56,10 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_write_buffer_limits(SEND_AHEAD_BYTES)
+        with suppress(OSError):  # not every kernel has the option
+            peer = transport.get_extra_info("socket")
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, SEND_AHEAD_BYTES)
         if len(self.connections) > self._limit + SPARE_SOCKETS:
             self._refuse(503, "The server has too many connections.")
         elif len(self.connections) > self._limit:

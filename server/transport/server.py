@@ -11,8 +11,7 @@ from typing import cast
 
 import uvicorn
 
-from stretto.engine import Engine
-from stretto.engine.scheduling.ledger import READER_TIMEOUT_SECONDS
+from stretto.engine import READER_TIMEOUT_SECONDS, Engine
 from stretto.server.app import create_app
 from stretto.server.settings import Settings
 from stretto.server.transport.admission import Door

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import threading
-import time
-from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic, time
 from typing import Generic, TypeVar
+
+from cachetools import TTLCache
 
 T = TypeVar("T")
 
@@ -22,7 +24,6 @@ TICK_SECONDS, COARSE_TICK_SECONDS = 0.02, 2  # the second for FAT and others wit
 class _Kept(Generic[T]):
     value: T
     stamp: tuple[int, ...]
-    expires: float
 
 
 class FileCache(Generic[T]):
@@ -38,30 +39,22 @@ class FileCache(Generic[T]):
         cost: Callable[[T], int] = lambda _: 1,
         seconds: float = math.inf,
     ) -> None:
-        self._load, self._room, self._cost, self._seconds = load, budget, cost, seconds
-        self._kept: OrderedDict[Path, _Kept[T]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._load, self._lock = load, threading.Lock()
+        self._kept: TTLCache[Path, _Kept[T]] = TTLCache(
+            budget, seconds, lambda: monotonic(), getsizeof=lambda kept: cost(kept.value)
+        )
 
     def __call__(self, path: Path) -> T:
-        stamp, now = _stamp(path), time.monotonic()
+        stamp = _stamp(path)
         with self._lock:
-            if (kept := self._kept.get(path)) and kept.stamp == stamp and now < kept.expires:
-                self._kept.move_to_end(path)
+            if (kept := self._kept.get(path)) and kept.stamp == stamp:
                 return kept.value
-            self._drop(path)
+            self._kept.pop(path, None)
         value = self._load(path)  # outside the lock, so that no other voice waits for it
         if stamp:
-            with self._lock:
-                self._drop(path)
-                self._kept[path] = _Kept(value, stamp, now + self._seconds)
-                self._room -= self._cost(value)
-                while self._room < 0:
-                    self._drop(next(iter(self._kept)))
+            with self._lock, suppress(ValueError):  # it alone is over the budget
+                self._kept[path] = _Kept(value, stamp)
         return value
-
-    def _drop(self, path: Path) -> None:
-        if kept := self._kept.pop(path, None):
-            self._room += self._cost(kept.value)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
@@ -71,7 +64,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     tick = TICK_SECONDS if status.st_ctime_ns % 10**9 else COARSE_TICK_SECONDS
-    if any(abs(time.time() - changed) < tick for changed in (status.st_ctime, status.st_mtime)):
+    if any(abs(time() - changed) < tick for changed in (status.st_ctime, status.st_mtime)):
         return None
     # ctime moves even when a copy keeps the size and restores mtime.
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

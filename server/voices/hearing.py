@@ -6,8 +6,8 @@ import asyncio
 import re
 
 from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, Voice, decode_clip
-from stretto.engine.mishearing import disagree
 from stretto.server.voices.fields import checked_language, checked_transcript
+from stretto.server.wer import disagree
 
 ADVICE = "Delete the voice and upload it again with the right ref_text"
 UNSPOKEN = re.compile(r"^.*<\|\w+\|>")  # CosyVoice's instruction, up to <|endofprompt|>

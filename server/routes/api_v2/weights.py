@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from stretto.engine import Engine, InputError
-from stretto.engine.library import ModelInfo
-from stretto.server.names import GPT_SOVITS, in_family
+from stretto.engine import Engine, InputError, ModelInfo
 
+FAMILY = "gpt-sovits"
 Half = Literal["gpt", "sovits"]
 HALVES: tuple[Half, ...] = ("gpt", "sovits")  # in the order of a model's files
 
@@ -24,14 +23,14 @@ class Selection:
         """Until one is chosen, the first GPT-SoVITS. With none, the first that can clone."""
         if self._name is not None:
             return self._name
-        models = [model for model in await self._engine.models() if model.files]  # not the starter
-        self._name = self._name or next((m.name for m in models if in_family(m, GPT_SOVITS)), None)
+        models = [model for model in await self._engine.models() if model.clones]
+        self._name = self._name or next((m.name for m in models if m.family == FAMILY), None)
         return self._name or next((model.name for model in models), None)
 
     async def choose(self, half: Half, path: str) -> None:
         if not path:
             raise InputError(f"{half} weight path is required")
-        models = [model for model in await self._engine.models() if in_family(model, GPT_SOVITS)]
+        models = [model for model in await self._engine.models() if model.family == FAMILY]
         if not any(_likeness(model, half, path) for model in models):
             known = ", ".join(f"{m.name} ({m.files[HALVES.index(half)].name})" for m in models)
             raise InputError(f"No model here has that {half} file. Known: {known or 'none'}.")

@@ -31,7 +31,9 @@ class GrowingText:
             message = f"A response's text is limited to {MAX_TEXT_CHARACTERS:,} characters."
             raise ProtocolError("text_too_long", message, "text")
         self.text += text
-        self.open, self._changed_at = not last, time.monotonic()
+        self.open = not last
+        if text:
+            self._changed_at = time.monotonic()
         self._changed.set()
 
     async def pieces(self) -> AsyncIterator[str]:
@@ -56,7 +58,7 @@ class GrowingText:
             async with asyncio.timeout(self._changed_at + IDLE_SECONDS - time.monotonic()):
                 await self._changed.wait()
         except TimeoutError:
-            if not self._changed.is_set():
+            if time.monotonic() >= self._changed_at + IDLE_SECONDS and self.open:
                 self.open, self.timed_out = False, True
 
 

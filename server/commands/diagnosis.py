@@ -14,14 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stretto.engine.device.forcing import plain_logits, served_logits
-from stretto.engine.engine import Engine
-from stretto.engine.mishearing import word_error_rate
+from stretto.engine import Engine, plain_logits, served_logits
 from stretto.models.contract import Audio, Model
 from stretto.models.recognition import Recogniser
 from stretto.models.registry import Loader
 from stretto.models.request import Request
 from stretto.models.voice import Clip, default_voice
+from stretto.server.wer import word_error_rate
 
 TEXTS = (
     "The train leaves from the second platform.",

@@ -149,6 +149,11 @@ class BertFeatures:
         )
         self.stages = [self.stage, self.transcripts.stage]
 
+    @staticmethod
+    def most_bytes(network: T2S) -> int:
+        rows = (1 + MOST_ITEMS) * MOST_TRANSCRIPT_PHONES + 1 + MOST_PREFILL_POSITIONS
+        return rows * network.config.bert_width * network.waves.itemsize
+
     def place(self, prompts: Sequence[T2SPrompt], table: Ints, program: Program) -> None:
         """Fill in each prompt's voice, how many rows of `texts` it has, and where those end."""
         if any(prompt.transcript_bert is not None for prompt in prompts):

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from stretto.models.text import en
 from stretto.models.text.clean import plain_characters
@@ -33,10 +33,4 @@ def _words(text: str) -> list[str]:
 
 
 def _error_rate(said: Sequence[str], heard: Sequence[str]) -> float:
-    """The edit distance, a row of its table at a time, for each item said."""
-    others, steps = np.array(list(heard), str), np.arange(len(heard) + 1)
-    row = steps
-    for item in said:
-        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (others != item)))
-        row = np.minimum.accumulate(row - steps) + steps  # insertions
-    return int(row[-1]) / max(len(said), 1)
+    return Levenshtein.distance(said, heard) / max(len(said), 1)

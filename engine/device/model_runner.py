@@ -16,8 +16,8 @@ from stretto.engine.device.host import configure_cuda
 from stretto.engine.device.selftest import CONVOLUTIONS, self_test
 from stretto.engine.device.vocoding import Vocoded, VocoderRunner
 from stretto.engine.errors import SynthesisError
-from stretto.engine.scheduling.jobs import Lane
-from stretto.engine.scheduling.plans import Admission, Outcome, Plan, Prefill, Step
+from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
+from stretto.engine.sequence import ModelState
 from stretto.kernels import backend
 from stretto.kernels.cache import CacheShape, KVCache
 from stretto.models.contract import Model
@@ -49,10 +49,10 @@ class Worker:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.overlaps = cuda = device.type == "cuda"  # the vocoder can run beside the decoder
+        self.asynchronous = cuda = device.type == "cuda"  # `run` only queues the work
         self.interrupted = False  # set from any thread, to end an eager run of steps
         self.caches: dict[CacheShape, KVCache] = {}
-        self.runners: dict[Lane, ModelRunner] = {}
+        self.runners: dict[ModelState, ModelRunner] = {}
         self.new_recorder: Callable[[], Recorder] | None = CudaRecorder if cuda else None
         self.timer: Callable[[], Timer] = CudaTimer if cuda else Timer
         self._tested: dict[tuple[CacheShape, int], str | None] = {}  # fine-tunes are tested once
@@ -60,23 +60,25 @@ class Worker:
             configure_cuda()
 
     @torch.inference_mode()
-    def add(self, lane: Lane, model: Model) -> None:
+    def add(self, state: ModelState, model: Model) -> None:
         spec = model.spec
         if spec.cache not in self.caches:
-            self.caches[spec.cache] = KVCache(spec.cache, lane.rows.size, spec.dtype, spec.device)
-        self.runners[lane] = ModelRunner(model, self.caches[spec.cache], lane.slots.size)
+            self.caches[spec.cache] = KVCache(spec.cache, state.rows.size, spec.dtype, spec.device)
+        self.runners[state] = ModelRunner(model, self.caches[spec.cache], state.slots.size)
         wait_for_device(self.device)
 
-    def remove(self, lane: Lane) -> None:
-        del self.runners[lane]
+    def remove(self, state: ModelState) -> None:
+        del self.runners[state]
+        shapes = {runner.model.spec.cache for runner in self.runners.values()}
+        self.caches = {shape: cache for shape, cache in self.caches.items() if shape in shapes}
         gc.collect()  # A runner's stages refer back to it.
 
     @torch.inference_mode()
-    def capture_graphs(self, lane: Lane) -> None:
+    def capture_graphs(self, state: ModelState) -> None:
         """Record all of a model's graphs if it passes the self-test, and fall back if not."""
         if (new_recorder := self.new_recorder) is None:
             return
-        runner = self.runners[lane]
+        runner = self.runners[state]
         spec, eager = runner.model.spec, (runner.batch.executor, runner.vocoder.executor)
         try:
             if (kind := (spec.cache, spec.slot_bytes)) not in self._tested:
@@ -99,7 +101,7 @@ class Worker:
         """Queue a plan. The result waits for it. Both raise only if the device is broken."""
         outcome, timer = Outcome(), self.timer()
         vocoded: list[tuple[range, Vocoded]] = []
-        if (runner := self.runners.get(plan.lane)) is None:  # all cancelled, and then unloaded
+        if (runner := self.runners.get(plan.model)) is None:  # all cancelled, and then unloaded
             outcome.failures[0] = SynthesisError("The model was unloaded.")
             return lambda: outcome
         with backend.twinning(runner.twinned):
@@ -107,7 +109,7 @@ class Worker:
                 self._step(runner.batch, plan, outcome)
             elif isinstance(plan, Prefill):
                 self._prefill(runner.batch, plan, outcome)
-            else:
+            elif isinstance(plan, Vocode):
                 vocoded += self._isolating(runner.vocoder.launch, plan.chunks, outcome)
         timer.stop()
 
@@ -121,7 +123,7 @@ class Worker:
 
     def _step(self, batch: ActiveBatch, plan: Step, outcome: Outcome) -> None:
         try:
-            outcome.drawn = batch.launch(plan.rows, plan.steps, lambda: self.interrupted)
+            outcome.tokens = batch.launch(plan.rows, plan.steps, lambda: self.interrupted)
         except Exception as error:
             outcome.failures[0] = self._failure(error)
 

@@ -1,0 +1,240 @@
+"""Who goes next, and how much time there is to spare: pure functions of a `Snapshot`.
+
+A *listener* is a stream that is being played. Its *slack* is the audio that it has yet to hear. A
+*starting* stream has no audio yet. *Background* work is what nobody is listening to: an unstreamed
+request, or a stream whose caller has stopped reading.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.engine.costs import CostModel
+from stretto.engine.sequence import NONE, RequestState, Segment, SegmentStatus
+from stretto.engine.table import Table
+
+Flags = NDArray[np.bool_]
+Numbers = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+SAFETY = 1.5  # costs are averages, and any one piece of work may take this much longer
+MARGIN_SECONDS = 0.1  # for the encoder's delay and the way to the listener
+MOST_LOAD = 0.85  # the share of the device that may be promised to listeners
+COMFORT_SECONDS = 2.0  # a stream with this much slack takes turns with background work
+BATCH_SECONDS = 0.05  # a prefill or vocoder batch stops growing at this cost
+START_CHUNKS = 3  # a new stream needs this many in quick succession, so it waits for time for all
+STARVED_SECONDS = 2.0  # background work that is this overdue keeps new streams waiting
+BUFFER_SECONDS = 20.0  # a request with this much audio unread starts no new segment
+IDLE_SECONDS = 0.25  # a caller has stopped reading once it is this far behind real time
+MOST_HOST_LAG = 0.035  # new streams wait while the event loop is later than this
+HOST_TURNS = 8  # of the event loop, from one of a stream's chunks to the next
+RANK = 1e9  # seconds between ranks of urgency, so that a rank outweighs any wait
+
+
+class Snapshot(NamedTuple):
+    """Every segment in flight at one moment. Each array has an element for each."""
+
+    now: float
+    host_lag: float  # how late the event loop runs what is due
+    background_due: float  # when background work has its next turn
+    indices: Indices  # in the scheduler's table
+    models: Indices
+    # Whose it is. A segment that is ahead of its turn, or waits for its caller, is none of these.
+    listener: Flags
+    starting: Flags
+    background: Flags
+    # What it needs next
+    wants_prefill: Flags
+    decoding: Flags
+    has_chunk: Flags  # ready for the vocoder
+    # Where it stands
+    ahead: Flags
+    has_slot: Flags
+    working: Flags  # it is decoding, or has a chunk ready or on the device
+    held_back: Flags  # its caller has enough audio unread
+    waits_for_text: Flags
+    slack: Numbers  # infinite unless it is a listener
+    served_at: Numbers
+    steps_needed: Numbers  # for its next chunk
+    steps_in_flight: Numbers
+    steps_left: Numbers  # that can still be scheduled
+    token_seconds: Numbers
+    # The device's seconds
+    prefill_cost: Numbers
+    step_cost: Numbers
+    chunk_cost: Numbers
+
+
+def stopped_reading(played_until: Any, unread_seconds: Any, now: float) -> Any:
+    """Whether a stream has audio waiting, and has played all that it has read. Takes arrays too.
+
+    What lies in a socket's buffers counts as read, so only a clock can tell that nobody listens.
+    """
+    return (unread_seconds > 0) & (played_until + IDLE_SECONDS < now)
+
+
+def is_held_back(unread_seconds: Any, stopped: Any) -> Any:
+    return (unread_seconds >= BUFFER_SECONDS) | (stopped & (unread_seconds >= COMFORT_SECONDS))
+
+
+def take_snapshot(
+    segments: Table[Segment],
+    requests: Table[RequestState],
+    costs: Sequence[CostModel],
+    now: float,
+    host_lag: float,
+    background_due: float,
+) -> Snapshot:
+    indices = segments.indices()
+    segment = segments.select(indices)
+    request = requests.select(segment(Segment.request_index).astype(np.intp))
+    models = segment(Segment.model_index).astype(np.intp)
+    rates = np.array([(c.prefill.each, c.step.each, c.vocoder.each) for c in costs])[models].T
+
+    status, ahead = segment(Segment.status), segment(Segment.ahead)
+    has_slot, positions = segment(Segment.slot) != NONE, segment(Segment.positions)
+    complete = status == SegmentStatus.VOCODING.value
+    decoding = (status == SegmentStatus.DECODING.value) | (
+        (status == SegmentStatus.PREFILLING.value) & segment(Segment.draws)
+    )
+
+    # A chunk waits for one token past its end. That way it is known to be the last or not, and
+    # boundaries depend on token positions alone.
+    generated, vocoded = segment(Segment.generated), segment(Segment.vocoded)
+    size, limit = segment(Segment.chunk_size), segment(Segment.limit)
+    incremental = segment(Segment.incremental)
+    needed = np.where(incremental, vocoded + size + 1, limit)
+    steps_needed = np.where(complete, 0, np.maximum(needed - generated, 0))
+    on_vocoder, has_tokens = segment(Segment.chunk_in_flight), has_slot & (steps_needed == 0)
+    has_chunk = has_tokens & ~(ahead | on_vocoder)
+    chunk_tokens = np.where(complete & ~incremental, np.minimum(size, generated - vocoded), size)
+    waits_for_text = (status == SegmentStatus.PAUSED.value) & (positions == 0) & ~has_tokens
+
+    streamed, playing = request(RequestState.streamed), request(RequestState.playing)
+    played_until, unread = request(RequestState.played_until), request(RequestState.unread_seconds)
+    stopped = streamed & stopped_reading(played_until, unread, now - 2 * host_lag)
+    held_back = is_held_back(unread, stopped)
+    own_turn, heard = ~(ahead | waits_for_text), streamed & ~stopped
+    listener = own_turn & heard & playing
+    wanted = has_slot | ~held_back
+    token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.in_flight)
+    return Snapshot(
+        now, host_lag, background_due, indices, models,
+        listener=listener,
+        starting=own_turn & heard & ~playing & wanted,
+        background=own_turn & ~heard & wanted,
+        wants_prefill=(positions > 0) & wanted,
+        decoding=decoding,
+        has_chunk=has_chunk,
+        ahead=ahead,
+        has_slot=has_slot,
+        working=decoding | has_tokens,
+        held_back=held_back,
+        waits_for_text=waits_for_text,
+        slack=np.where(listener, played_until - now + unread, inf),
+        served_at=request(RequestState.served_at),
+        steps_needed=steps_needed,
+        steps_in_flight=in_flight,
+        steps_left=limit - generated - in_flight,
+        token_seconds=token_seconds,
+        prefill_cost=positions * rates[0],
+        step_cost=rates[1],
+        chunk_cost=(chunk_tokens + segment(Segment.chunk_context)) * token_seconds * rates[2],
+    )  # fmt: skip
+
+
+def spare_seconds(s: Snapshot) -> float:
+    """How long other work may take, if every listener's next chunk is still to be on time.
+
+    Each listener waits for the chunks of those before it. Steps serve a whole batch at once, so
+    only each model's longest wait for tokens counts.
+    """
+    order = _sorted(s.listener & (s.has_slot | ~s.held_back), s.slack)
+    if not len(order):
+        return inf
+    work = (s.chunk_cost + s.prefill_cost)[order].cumsum()
+    waits, models = (s.steps_needed * s.step_cost)[order], s.models[order]
+    for model in set(models.tolist()):
+        work += np.maximum.accumulate(waits * (models == model))
+    return float((s.slack[order] - SAFETY * work).min()) - MARGIN_SECONDS - HOST_TURNS * s.host_lag
+
+
+def streams_to_spare(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
+    """How many more streams of a model can be kept up with. An idle device takes at least one.
+
+    Slack alone cannot tell: it grows while there is capacity, and hides an overload until late.
+    """
+    live = s.listener | (s.starting & s.has_slot)
+    if not live.any():
+        return 1
+    overdue = s.now - max(s.background_due, s.served_at.min(where=s.background, initial=inf))
+    if s.host_lag > MOST_HOST_LAG or overdue > STARVED_SECONDS:
+        return 0
+    if not costs[model].vocoder.each:  # a model's first stream goes alone, to show what one costs
+        return int(not (live & (s.models == model)).any())
+    load = 0.0
+    for index in set(s.models[live].tolist()):
+        token_seconds = s.token_seconds[live & (s.models == index)]
+        load += len(token_seconds) * costs[index].stream_load
+        load += costs[index].step.each / token_seconds.min()
+    return max(0, int((MOST_LOAD - load) / costs[model].stream_load))
+
+
+def admission_order(s: Snapshot) -> Indices:
+    """The segments that may be prefilled now, the strongest claim first.
+
+    Paused streams that have their next part, listeners, background work if it is its turn, new
+    streams, other background work, and segments ahead of their turn.
+    """
+    resuming, turn = s.has_slot & (s.listener | s.starting), s.now >= s.background_due
+    starting = (s.starting & s.working).any()
+    pressing = starting or (s.working & (s.slack < COMFORT_SECONDS)).any()
+    ranks = np.full(len(s.indices), 5.0 if turn or not starting else inf)
+    ranks[s.background] = 2 if turn else inf if pressing else 4
+    ranks[s.starting], ranks[s.listener], ranks[resuming] = 3, 1, 0
+    scores = RANK * ranks + np.where(s.listener, s.slack, s.served_at - s.now)
+    return _sorted(s.wants_prefill & (ranks < inf), scores)
+
+
+def urgency(s: Snapshot) -> Numbers:
+    """For tokens and audio. The lowest goes first, and infinity not at all.
+
+    Listeners, if serving another would make one late; background work, if it is its turn; first
+    chunks; listeners short of comfort; and the rest, in turn.
+    """
+    turn, spare = s.now >= s.background_due, spare_seconds(s)
+    # A background chunk can be a whole segment. It waits until it harms nobody.
+    longest = spare if (s.listener & s.working).any() else inf
+    if not turn and (s.starting & s.working).any():
+        longest = min(longest, BATCH_SECONDS / 5)
+    eligible = s.working & ~s.ahead & ~(s.background & s.has_chunk & (s.chunk_cost > longest))
+
+    ranks = np.where(s.starting, 2, np.where(s.background & turn, 1, 4))
+    scores = np.where(
+        s.slack < COMFORT_SECONDS, 3 * RANK + s.slack, RANK * ranks + (s.served_at - s.now)
+    )
+    scores[~eligible] = inf
+    first = scores.argmin()
+    if s.has_chunk[first] or not s.background[first]:
+        cost = s.chunk_cost[first] * (START_CHUNKS if s.starting[first] else 1)
+    else:
+        cost = s.step_cost[first]
+    return np.where(s.listener & eligible, s.slack, scores) if cost > spare else scores
+
+
+def vocoder_batch(s: Snapshot, scores: Numbers, first: int) -> Indices:
+    """The most urgent chunk, and others of its model. All arrive at once, so within any slack."""
+    queue = _sorted(s.has_chunk & (s.models == s.models[first]) & (scores < inf), scores)
+    slack = s.slack.min(where=s.working, initial=inf)
+    budget = max(min(BATCH_SECONDS, slack / 2), BATCH_SECONDS / 5)
+    return queue[: max(1, s.chunk_cost[queue].cumsum().searchsorted(budget, "right"))]
+
+
+def _sorted(chosen: Flags, keys: Numbers) -> Indices:
+    found = chosen.nonzero()[0]
+    return found[keys[found].argsort(kind="stable")]

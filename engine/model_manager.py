@@ -1,0 +1,258 @@
+"""The models of an engine: those it was started with, and those loaded when they are asked for."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stretto.engine.device.model_runner import Worker
+from stretto.engine.errors import OverloadedError
+from stretto.engine.memory import MIB, Budget
+from stretto.engine.sequence import ModelState, Pool, StateMemory
+from stretto.kernels.cache import CacheShape
+from stretto.models.audio.clips import RECORDING
+from stretto.models.contract import Model, Spec
+from stretto.models.errors import InputError, LoadError, UnknownNameError
+from stretto.models.recognition import Recogniser
+from stretto.models.registry import family_of, files_in
+from stretto.models.threads import DeviceThreads
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models, or their state
+RECOGNISER_SHARE, RECOGNISER_ROWS = 0.25, 8  # its rows are long, and must not crowd out speech
+EVICTION_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    loaded: bool
+    files: tuple[Path, ...] = ()
+    family: str | None = None  # of a speech model
+    clones: bool = False
+    transcribes: bool = False
+
+
+@dataclass(eq=False)
+class LoadedModel:
+    model: Model
+    state: ModelState
+    leases: set[Lease] = field(default_factory=set)
+    used_at: float = 0.0
+    draining: bool = False  # another model is waiting for its memory, so new requests wait too
+
+    @property
+    def is_idle(self) -> bool:
+        return all(lease.is_idle() for lease in self.leases)
+
+
+@dataclass(eq=False)
+class Lease:
+    """Keeps a model loaded. An idle holder can be told to `suspend`, and then releases it."""
+
+    loaded: LoadedModel
+    is_idle: Callable[[], bool] = lambda: False
+    suspend: Callable[[], None] = lambda: None
+
+
+class ModelManager:
+    def __init__(
+        self,
+        models: Mapping[str, Model | Recogniser],
+        worker: Worker,
+        budget: Budget,
+        discover: Callable[[], dict[str, str]] | None,
+        load: Callable[[str], Model | Recogniser],
+        max_waiting: int,
+    ) -> None:
+        self._worker, self._budget, self._max_waiting = worker, budget, max_waiting
+        self._discover, self._load = discover or dict, load
+        self._thread = DeviceThreads("loading", worker.device, background=True)
+        self._rows: dict[CacheShape, Pool] = {}
+        self._memory = StateMemory()
+        self._last_size = self._waiting = 0
+        self.catalog = self._discover()  # the specs of the models that can be loaded on demand
+        self.on_demand: dict[str, LoadedModel] = {}
+
+        self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
+        speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
+        decodings = {
+            name: each.decoding for name, each in self.recognisers.items() if each.decoding
+        }
+        self._budget_recognisers(
+            decodings.values(), RECOGNISER_SHARE if speakers or discover else 1
+        )
+        specs = [model.spec for model in (*speakers.values(), *decodings.values())]
+        budget.fit(specs, CACHE_SHARE if discover or any(spec.elastic for spec in specs) else 1)
+        self.pinned = {name: self._install(name, model) for name, model in speakers.items()}
+        self.decodings = {name: self._install(name, model) for name, model in decodings.items()}
+        self._recount()
+        self.start()
+
+    def start(self) -> None:
+        """Tie the manager to the running loop."""
+        self._turn = asyncio.Lock()
+        self._loading: dict[str, asyncio.Task[LoadedModel]] = {}
+
+    @property
+    def loaded(self) -> list[LoadedModel]:
+        return [*self.pinned.values(), *self.decodings.values(), *self.on_demand.values()]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the models that speak."""
+        return [name for name in self.pinned | self.catalog if name not in self.recognisers]
+
+    async def refresh(self) -> None:
+        self.catalog = await asyncio.to_thread(self._discover)
+
+    def describe(self, name: str) -> ModelInfo:
+        if name in self.recognisers:
+            return ModelInfo(name, True, transcribes=True)
+        if loaded := self.pinned.get(name) or self.on_demand.get(name):
+            spec = loaded.model.spec
+            return ModelInfo(name, True, spec.files, spec.family, spec.clones)
+        family = family_of(self.catalog[name])
+        return ModelInfo(name, False, files_in(self.catalog[name]), family.name, family.clones)
+
+    def recogniser(self, name: str | None) -> tuple[str, Recogniser]:
+        """None is the first."""
+        if not self.recognisers:
+            advice = "Start the server with one more, such as --model openai/whisper-base."
+            raise UnknownNameError(f"No model here transcribes. {advice}", "model")
+        name = next(iter(self.recognisers)) if name is None else name
+        if name in self.names:
+            advice = f"These can: {', '.join(self.recognisers)}."
+            raise InputError(f"{name!r} speaks, and cannot transcribe. {advice}", "model")
+        if name not in self.recognisers:
+            raise UnknownNameError.among("model", name, self.recognisers)
+        return name, self.recognisers[name]
+
+    async def acquire(self, name: str | None) -> Lease:
+        """A lease on a speech model, which is loaded if need be. None is the first."""
+        name = next(iter(self.names), None) if name is None else name
+        if name is None or name in self.recognisers:
+            advice = f"These can: {', '.join(self.names)}." if self.names else "No model here can."
+            subject = "This server" if name is None else repr(name)
+            raise InputError(f"{subject} transcribes, and cannot speak. {advice}", "model")
+        if name not in self.pinned and name not in self.catalog:
+            await self.refresh()
+        loaded = self.pinned.get(name) or self.on_demand.get(name)
+        if loaded is None and name not in self.catalog:
+            raise UnknownNameError.among("model", name, self.names)
+        while loaded is None or loaded.draining:
+            loaded = await self._wait_for_load(name)
+        loaded.leases.add(lease := Lease(loaded))
+        return lease
+
+    def release(self, lease: Lease) -> None:
+        lease.loaded.leases.discard(lease)
+        lease.loaded.used_at = time.monotonic()
+
+    async def capture_graphs(self, loaded: LoadedModel) -> None:
+        await self._off_loop(self._worker.capture_graphs, loaded.state)
+        runner = self._worker.runners[loaded.state]
+        self._budget.graph_bytes[loaded.model.spec.cache] = runner.graph_bytes
+        self._recount()
+
+    async def _wait_for_load(self, name: str) -> LoadedModel:
+        if self._waiting > self._max_waiting:
+            raise OverloadedError(f"{self._waiting} requests are waiting for models to load.")
+        if name not in self._loading:
+            self._loading[name] = asyncio.create_task(self._load_on_demand(name))
+        self._waiting += 1
+        try:
+            return await asyncio.shield(self._loading[name])
+        finally:
+            self._waiting -= 1
+
+    async def _load_on_demand(self, name: str) -> LoadedModel:
+        """One model loads at a time, in the order asked for, away from the device's threads."""
+        try:
+            async with self._turn:
+                if name not in self.on_demand:  # or it was draining, and another made way
+                    self.on_demand[name] = await self._bring_in(name)
+                    self._recount()
+                # Those who waited take their leases before the next load looks for an idle model.
+                loaded = self.on_demand[name]
+                loaded.leases.add(lease := Lease(loaded))
+                asyncio.get_running_loop().call_later(EVICTION_POLL_SECONDS, self.release, lease)
+                return loaded
+        finally:
+            del self._loading[name]
+
+    async def _bring_in(self, name: str) -> LoadedModel:
+        budget = self._budget
+        # Its size is known only afterwards, but fine-tunes are much alike.
+        await self._make_room(lambda: budget.used(self._specs()) + self._last_size)
+        model = await self._off_loop(self._load, self.catalog[name])
+        if isinstance(model, Recogniser):
+            raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
+        pinned = [each.model.spec for each in (*self.pinned.values(), *self.decodings.values())]
+        budget.fit([*pinned, model.spec], CACHE_SHARE)
+        await self._make_room(lambda: budget.used([*self._specs(), model.spec]))
+        loaded = await self._off_loop(self._install, name, model)
+        await self.capture_graphs(loaded)
+        self._last_size = budget.own_bytes(model.spec)
+        return loaded
+
+    async def _make_room(self, needed: Callable[[], int]) -> None:
+        """Unload idle models, least recently used first. With none, wait for any to fall idle."""
+        while self.on_demand and needed() > self._budget.limit:
+            by_age = sorted(self.on_demand.values(), key=lambda loaded: loaded.used_at)
+            if idle := next((loaded for loaded in by_age if loaded.is_idle), None):
+                await self._unload(idle)
+                continue
+            if not any(loaded.draining for loaded in by_age):
+                by_age[0].draining = True  # or steady requests would keep every model busy
+            await asyncio.sleep(EVICTION_POLL_SECONDS)
+        for loaded in self.on_demand.values():
+            loaded.draining = False
+
+    async def _unload(self, loaded: LoadedModel) -> None:
+        state, shape = loaded.state, loaded.state.spec.cache
+        del self.on_demand[state.name]
+        for lease in list(loaded.leases):
+            lease.suspend()
+        del loaded.model
+        if all(spec.cache != shape for spec in self._specs()):
+            del self._rows[shape]
+        await self._off_loop(self._worker.remove, state)
+        self._recount()
+        log.info("Unloaded %r.", state.name)
+
+    def _budget_recognisers(self, decodings: Iterable[Model], share: float) -> None:
+        budget, recognisers = self._budget, self.recognisers.values()
+        budget.reserve(sum(each.reserved_bytes for each in recognisers))
+        rates = (each.sample_rate for each in recognisers if each.device.type == "cpu")
+        budget.reserve(4 * RECORDING.most_seconds * max(rates, default=0))  # the decoded samples
+        if specs := [decoding.spec for decoding in decodings]:
+            budget.fit(specs, share)
+            budget.rows = {shape: min(rows, RECOGNISER_ROWS) for shape, rows in budget.rows.items()}
+
+    def _install(self, name: str, model: Model) -> LoadedModel:
+        spec, budget = model.spec, self._budget
+        rows = self._rows.setdefault(spec.cache, Pool(budget.rows[spec.cache]))
+        state = ModelState(name, spec, rows, Pool(budget.slots(rows.size)), self._memory)
+        self._worker.add(state, model)
+        log.info(
+            "Loaded %r. Its cache has %d rows of %d columns; all models may use up to %d MiB.",
+            name, rows.size, spec.cache.columns, budget.limit // MIB,
+        )  # fmt: skip
+        return LoadedModel(model, state)
+
+    async def _off_loop(self, work: Callable[..., Result], *args: Any) -> Result:
+        return await asyncio.wrap_future(self._thread.submit(work, *args))
+
+    def _recount(self) -> None:
+        self._memory.size = self._budget.limit - self._budget.used(self._specs())
+
+    def _specs(self) -> list[Spec]:
+        return [loaded.model.spec for loaded in self.loaded]

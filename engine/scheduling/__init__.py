@@ -1,1 +1,0 @@
-"""Who is served when. Nothing here holds a tensor, so tests run it on a fake clock."""
