@@ -1,6 +1,6 @@
 PYTHON ?= python3
 TARGET ?= cuda
-BENCH ?= networks host text over_http
+BENCH ?= networks launches dry_run text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
 
@@ -34,7 +34,7 @@ soak: .venv/installed-dev
 docker:
 	docker build --file docker/Dockerfile --target $(TARGET) --tag stretto:$(TARGET) .
 
-# Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy and pytest.
+# Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy, cachetools and pytest.
 gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
 gpu-check: .links
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"

@@ -1,26 +1,28 @@
-"""The step and the engine on one device, on stand-in weights, without HTTP or text."""
+"""A family at its real size on one device, on stand-in weights: steps, `Engine`, and then HTTP."""
 
 import argparse
 import asyncio
-import copy
+import random
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from importlib.util import find_spec
 from typing import NamedTuple
 
-import numpy as np
+import listeners
 import torch
 from standins import hear, noise_sovits, noise_starter
 from standins_cosyvoice import noise_cosyvoice
 from standins_gepard import noise_gepard
 
-from stretto.engine import Engine, Request
-from stretto.engine.scheduling.plans import Admission
-from stretto.server.bench.listener import Listener
+from stretto.engine import Request
+from stretto.engine.plans import Admission
 
-TEXT = "The train to the coast leaves from the second platform."
-SECONDS, STEPS = 4, 100
-TURNS = 3  # requests that each listener makes
+STEPS = 96
+CUDA = torch.cuda.is_available()
+PLACE = ("cuda", torch.float16) if CUDA else ("cpu", torch.float32)
+SERVER_PACKAGES = ("aiohttp", "av", "fastapi", "uvicorn", "uvloop")
 
 
 class Family(NamedTuple):
@@ -33,7 +35,7 @@ FAMILIES = {
     "starter": Family(noise_starter, (1, 256), "none"),
     "gpt-sovits": Family(
         lambda *place: noise_sovits("v2", *place),
-        (1, 64, 256, 500),
+        (1, 256, 500),
         "a step of 0.9 ms at batch 1 and 3 ms at 256; first audio in 40 ms for one; "
         "500 streams with p99 under 200 ms and no stall",
     ),
@@ -50,67 +52,75 @@ FAMILIES = {
 }
 
 
+def engine_for(name):
+    return listeners.paced_engine(FAMILIES[name].build(*PLACE), max_batch=None if CUDA else 2)
+
+
 @torch.inference_mode()
-def time_steps(engine, prompt, sizes):
-    [(model, batch, *_)] = engine._worker.runners.values()
+def time_steps(engine, sizes):
+    [runner], rng = engine._worker.runners.values(), random.Random(0)
+    model, batch = runner.model, runner.batch
     for size in sizes:
-        for row in range(size):
-            batch.prefill([Admission(prompt, (row,), model.spec.sampling, row)], alone=not row)
-        batch.step(range(size))
+        prompts = [
+            next(model.prompts(Request(text=t))) for t in rng.choices(listeners.SENTENCES, k=size)
+        ]
+        batch.prefill(
+            [Admission(p, (n,), model.spec.sampling, n) for n, p in enumerate(prompts)], alone=True
+        )
+        batch.step(range(size))  # which waits for the prefill
         began = time.perf_counter()
         batch.step(range(size), STEPS)
         print(f"step at batch {size}: {1000 * (time.perf_counter() - began) / STEPS:.2f} ms")
 
 
-async def listen(engine, request, delay):
-    """Someone who asks again as soon as they have heard the answer."""
-    heard = []
-    for _ in range(TURNS):
-        await asyncio.sleep(delay)
-        began, listener = time.perf_counter(), Listener()
-        async for chunk in (stream := await engine.stream(request)):
-            listener.hear(time.perf_counter() - began, len(chunk) / stream.sample_rate)
-        heard.append(listener)
-        delay = began + listener.playback_ends - time.perf_counter()
-    return heard
-
-
-async def measure(model, counts, rows):
-    tokens = round(SECONDS / next(model.prompts(Request(text=TEXT))).cadence.token_seconds)
-    request = Request(text=TEXT, split=False, min_new_tokens=tokens, max_new_tokens=tokens)
-    prompt = next(model.prompts(request))
-    async with Engine(model, max_batch=rows, max_queue=1000) as engine:
-        print({key: engine.health()[key] for key in ("kernels", "graphs", "fallback")})
-        rows = engine.health()["models"]["default"]["rows"]
-        time_steps(engine, prompt, sorted({1, min(8, rows), min(256, rows)}))
-        # A copy for each request, since a vocoder may keep its state under the prompt.
-        model.prompts = lambda _: iter([copy.copy(prompt)])
+async def on_engine(name, counts):
+    engine, began = engine_for(name), time.perf_counter()
+    async with engine:
+        [health] = engine.health()["models"].values()
+        print(f"started in {time.perf_counter() - began:.0f} s: {health}")
         for count in counts:
-            for _ in range(2):  # the first round meets new shapes
-                calls = (listen(engine, request, SECONDS * n / count) for n in range(count))
-                heard = [each for turns in await asyncio.gather(*calls) for each in turns]
-            p50, p99 = np.percentile([1000 * each.first for each in heard], [50, 99])
-            stalled = sum(each.stalls > 0 for each in heard)
-            print(f"{count} streams: first audio {p50:.0f} ms, p99 {p99:.0f} ms; {stalled} stalled")
-
-        for name, each in {"streamed": request, "whole": replace(request, stream=False)}.items():
+            await listeners.on_engine(engine, count)
+        texts = random.Random(0).choices(listeners.SENTENCES, k=2 * health["rows"])
+        for kind, stream in {"streamed": True, "whole": False}.items():
             began = time.perf_counter()
-            spoken = await asyncio.gather(*(hear(engine, each) for _ in range(2 * rows)))
-            seconds = sum(map(len, spoken)) / model.spec.sample_rate
-            print(f"saturated, {name}: {seconds / (time.perf_counter() - began):.1f} x real time")
+            spoken = await asyncio.gather(
+                *(hear(engine, Request(text=t, stream=stream)) for t in texts)
+            )
+            speed = sum(map(len, spoken)) / health["sample_rate"] / (time.perf_counter() - began)
+            print(f"saturated, {kind}: {speed:.1f} x real time")
+        time_steps(engine, sorted({1, min(8, health["rows"]), health["rows"]}))
+
+
+def run(name, part):
+    counts = FAMILIES[name].listeners if CUDA else (1,)
+    if part == "engine":
+        asyncio.run(on_engine(name, counts))
+    elif missing := [package for package in SERVER_PACKAGES if not find_spec(package)]:
+        print(f"HTTP is left out, for lack of {', '.join(missing)}.")
+    else:
+        with listeners.serving(sys.executable, __file__, name, "--port", "0") as (url, _):
+            for count in sorted({counts[0], counts[-1]}):
+                listeners.over_http(url, count)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", choices=list(FAMILIES))
-    chosen, cuda = parser.parse_args().model, torch.cuda.is_available()
-    label = torch.cuda.get_device_name() if cuda else "the CPU"
-    place = ("cuda", torch.float16) if cuda else ("cpu", torch.float32)
-    for name in [chosen] if chosen else FAMILIES:
-        build, counts, targets = FAMILIES[name]
-        print(f"\n{name} on {label}, {place[1]}, stand-in weights, excluding HTTP and text")
-        print(f"Targets on an H100: {targets}")
-        asyncio.run(measure(build(*place), counts if cuda else (1,), 320 if cuda else 2))
+    parser.add_argument("family", nargs="?", choices=list(FAMILIES))
+    parser.add_argument("--port", type=int, help="serve HTTP on this port until stopped")
+    parser.add_argument("--part", choices=["engine", "http"])
+    options = parser.parse_args()
+    if options.port is not None:
+        return listeners.serve(lambda: engine_for(options.family or "gpt-sovits"), options.port)
+    if options.family and options.part:
+        return run(options.family, options.part)
+    label = torch.cuda.get_device_name() if CUDA else "the CPU"
+    for name in [options.family] if options.family else FAMILIES:
+        print(f"\n{name} on {label}, {PLACE[1]}, stand-in weights", flush=True)
+        print(f"Targets on an H100: {FAMILIES[name].targets}", flush=True)
+        for part in [options.part] if options.part else ["engine", "http"]:
+            # A process for each, so that each has the whole of the device's memory.
+            subprocess.run([sys.executable, __file__, name, "--part", part], check=True)
+    return None
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from stretto.engine import Request
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.scheduling.plans import Admission
+from stretto.engine.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk
 

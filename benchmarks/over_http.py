@@ -1,17 +1,16 @@
-"""Real servers on loopback: the starter, GPT-SoVITS v2 on stand-in weights, and a free model."""
+"""Real servers on loopback: the starter, and GPT-SoVITS v2 on stand-in weights."""
 
 import argparse
 import asyncio
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import listeners
 from reference.gpt_sovits.make_checkpoint import make_checkpoint
 from standins import REFERENCE
 
@@ -29,18 +28,11 @@ FOUR_SECONDS = {"min_new_tokens": 100, "max_new_tokens": 100, "split": False}
 
 @contextmanager
 def serving(*command):
-    with tempfile.NamedTemporaryFile("w") as log, subprocess.Popen(command, stderr=log) as server:
-        try:
-            while not (urls := re.findall("ready at (.*)", Path(log.name).read_text())):
-                if server.poll() is not None:
-                    sys.exit(Path(log.name).read_text())
-                time.sleep(0.2)
-            yield urls[0]
-            if (status := Path(f"/proc/{server.pid}/status")).exists():
-                peak = int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024
-                print(f"The server's peak memory: {peak / 1e6:.0f} MB")
-        finally:
-            server.terminate()
+    with listeners.serving(*command) as (url, server):
+        yield url
+        if (status := Path(f"/proc/{server.pid}/status")).exists():
+            peak = int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024
+            print(f"The server's peak memory: {peak / 1e6:.0f} MB")
 
 
 async def report(title, target, *loads):
@@ -79,16 +71,8 @@ async def gpt_sovits():
             await report("Unstreamed", replace(target, stream=False), Load(streams=8, requests=16))
 
 
-async def free():
-    for rate in (24_000, 32_000):  # PCM goes out at 24 kHz, so the second is resampled
-        with serving(sys.executable, Path(__file__).with_name("free.py"), str(rate)) as url:
-            target = Target(url, format="pcm", fields={"max_new_tokens": 500})
-            load = Load(streams=1000, ramp=20, duration=20)
-            await report(f"A free model at {rate} Hz, 20 s to a request", target, load)
-
-
 def main():
-    parts = {part.__name__: part for part in (starter, gpt_sovits, free)}
+    parts = {part.__name__: part for part in (starter, gpt_sovits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=list(parts))
     chosen = parser.parse_args().part

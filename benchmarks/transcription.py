@@ -18,7 +18,7 @@ import numpy as np
 import soundfile
 
 from stretto.engine import Engine, Request
-from stretto.engine.mishearing import word_error_rate
+from stretto.server.wer import word_error_rate
 
 TESTS = Path(__file__).parent.parent / "tests"
 SENTENCES = (TESTS / "sentences.txt").read_text(encoding="utf-8").splitlines()
