@@ -38,7 +38,7 @@ docker:
 gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
 gpu-check: .links
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"
-	$(PYTHON) -P -m pytest -m gpu tests/test_kernel*.py tests/test_gpu*.py
+	$(PYTHON) -P -m pytest -m gpu tests/test_kernels tests/test_*/test_gpu*.py
 	$(PYTHON) benchmarks/device.py $(MODEL)
 
 $(BIN)/pip:

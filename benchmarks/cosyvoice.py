@@ -10,8 +10,8 @@ from statistics import median
 
 import numpy as np
 import torch
-from standins import CodesAsAudio
-from standins_cosyvoice import noise_cosyvoice
+from support.standins import CodesAsAudio
+from support.standins_cosyvoice import noise_cosyvoice
 
 from stretto.engine import Engine, Request, Voice
 from stretto.models.voice import Clip

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import listeners
 import torch
-from standins import hear, noise_sovits, noise_starter
-from standins_cosyvoice import noise_cosyvoice
-from standins_gepard import noise_gepard
+from support.standins import hear, noise_sovits, noise_starter
+from support.standins_cosyvoice import noise_cosyvoice
+from support.standins_gepard import noise_gepard
 
 from stretto.engine import Request
 from stretto.engine.plans import Admission

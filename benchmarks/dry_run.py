@@ -16,9 +16,9 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import listeners
 import torch
-from standins import noise_sovits, noise_starter, use_graphs
-from standins_cosyvoice import noise_cosyvoice
-from standins_gepard import noise_gepard
+from support.standins import noise_sovits, noise_starter, use_graphs
+from support.standins_cosyvoice import noise_cosyvoice
+from support.standins_gepard import noise_gepard
 
 from stretto.engine import memory
 from stretto.models.gepard.model import CHUNK_FRAMES

@@ -10,10 +10,10 @@ from itertools import chain, repeat
 
 import numpy as np
 import torch
-from graphing import decode
 from reference.fill import fill
-from standins import CodesAsAudio, hear
-from standins_gepard import REFERENCE, embedded, noise_gepard
+from support.graphing import decode
+from support.standins import CodesAsAudio, hear
+from support.standins_gepard import REFERENCE, embedded, noise_gepard
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
 from stretto.engine import Engine, Request

@@ -5,9 +5,9 @@ A convolution is one launch, as it is in Triton. Run it with PYTHONPATH=tests.
 """
 
 import torch
-from standins import noise_sovits
-from standins_gepard import noise_gepard
-from traffic import count
+from support.standins import noise_sovits
+from support.standins_gepard import noise_gepard
+from support.traffic import count
 
 from stretto.models.program import MOST_ITEMS
 

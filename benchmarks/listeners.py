@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from support import SENTENCES
 
 from stretto.engine import Engine, Request
 
-SENTENCES = (Path(__file__).parent.parent / "tests/sentences.txt").read_text().splitlines()
 CHARACTERS_A_SECOND, SPREAD = 14, 0.1
 RAMP_SECONDS, SECONDS = 5, 15  # over which listeners first ask, and then ask again
 

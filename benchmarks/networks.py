@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 from floors import measure_machine, medians
-from graphing import decode
-from standins import SAMPLING, noise_sovits, published_t2s, t2s_prompt
+from support.graphing import decode
+from support.standins import SAMPLING, noise_sovits, published_t2s, t2s_prompt
 from torch.nn import functional as F
 
 from stretto.engine import Request

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import listeners
 from reference.gpt_sovits.make_checkpoint import make_checkpoint
-from standins import REFERENCE
+from support.standins import REFERENCE
 
 from stretto.server.bench.report import table
 from stretto.server.bench.runs import Load, Target, measure, warm_up

@@ -84,7 +84,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if not options.model:
             sys.path.append(str(TESTS))
-            from standins_vibevoice import RATE, write_checkpoint
+            from support.standins_vibevoice import RATE, write_checkpoint
 
             write_checkpoint(Path(folder), segment=60 * RATE)
         asyncio.run(main(options.model or folder, options.minutes, options.streams))

@@ -1,10 +1,15 @@
 import ctypes
 import gc
+import os
 import platform
 from functools import cache
 
 import pytest
 import torch
+from support import TESTS
+
+# Some tests run their helpers in processes of their own.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
 
 
 def pytest_collection_modifyitems(items):
@@ -32,7 +37,7 @@ def starter():
 
 @pytest.fixture(scope="session")
 def server(starter):
-    from serving import serving
+    from support.serving import serving
 
     from stretto.engine import Engine
 
@@ -52,3 +57,11 @@ def checkpoint(tmp_path_factory):
         return folder
 
     return write
+
+
+@pytest.fixture(params=[80, 90], ids=["sm_80", "sm_90"])
+def compiled(request, monkeypatch):
+    """The Triton kernels that a test launches, compiled for a real GPU and not run."""
+    from support.compiling import compile_for
+
+    return compile_for(request.param, monkeypatch)

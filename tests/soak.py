@@ -17,9 +17,9 @@ from statistics import median
 
 import aiohttp
 import numpy as np
-from serving import ROUTE, creation, decode, raw_post, spawned
+from support import SENTENCES
+from support.serving import ROUTE, creation, decode, raw_post, spawned
 
-SENTENCES = Path(__file__).with_name("sentences.txt").read_text().splitlines()
 CASES, CLIENTS = 24, 8
 WARM_UP, GROWTH = 0.3, 0.05  # shares of the run, and of the memory
 TOLERANCE = 34  # the engine's 1e-3 between batched and alone, in 16 bits

@@ -38,6 +38,11 @@ def test_the_server_uses_only_what_the_engine_exports():
     assert "Engine" in ours and ours <= set(stretto.engine.__all__)
 
 
+def test_no_test_imports_another():
+    used = {name for path in (ROOT / "tests").rglob("*.py") for name in imports(path)}
+    assert "support.standins.run" in used and not any(name.startswith("test_") for name in used)
+
+
 def test_the_engine_names_no_model():
     for path in (ROOT / "engine").rglob("*.py"):
         assert not re.search("starter|sovits|t2s|cosyvoice|gepard", path.read_text(), re.I), path

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from serving import ROUTE, decode
+from support.serving import ROUTE, decode
 
 pytestmark = pytest.mark.full
 

@@ -8,8 +8,9 @@ import argparse
 import numpy as np
 import torch
 from dataset import make_example
-from graphing import decode
-from listening import SENTENCES, misheard
+from support import SENTENCES
+from support.graphing import decode
+from support.listening import misheard
 from teacher import Teacher
 
 from stretto.engine import Engine, Request

@@ -1,0 +1,50 @@
+"""Compiles Triton kernels for real GPUs without one."""
+
+import re
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+triton = pytest.importorskip("triton")
+
+from triton.backends.compiler import GPUTarget  # noqa: E402
+
+SHARED_MEMORY_BYTES = 99 * 1024  # a block's limit on sm_86 and sm_89, the tightest common cards
+
+
+def compile_for(architecture, monkeypatch):
+    """Makes a launch compile for this architecture and stop there. Lists the kernels launched."""
+    kernels = []
+
+    def compile_only(function, grid):
+        return lambda *args, **kwargs: kernels.append(
+            function.run(*args, grid=grid, warmup=True, **kwargs)
+        )
+
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+        get_current_device=lambda: f"sm_{architecture}",  # only a key to Triton's caches
+        get_current_stream=lambda device: None,
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
+    return kernels
+
+
+def assert_fit(kernels, tmp_path):
+    for kernel in kernels:
+        cubin = tmp_path / f"{kernel.name}.cubin"
+        cubin.write_bytes(kernel.asm["cubin"])
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True
+        )
+        assert re.findall(r"(?:STACK|LOCAL):(\d+)", usage) == ["0", "0"], f"spills: {usage}"
+        assert kernel.metadata.shared <= SHARED_MEMORY_BYTES, kernel.name
+        # TF32 would lose precision unseen, and a stray float64 is very slow on most cards.
+        assert not re.search(r"\.(tf32|f64)\b", kernel.asm["ptx"]), kernel.name
+
+
+def meta(*shape, dtype=torch.int64):
+    return torch.empty(shape, dtype=dtype, device="meta")

@@ -1,0 +1,294 @@
+"""The playground in headless Chromium, against a real server behind a path prefix."""
+
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from support.browsing import RAMP, chromium, site
+from support.clip_files import tone, wav
+from support.serving import decode, wait_until
+
+MARKUP = "<img src=x onerror=alert(1)>  <b>\"Ann\" & 'Bo'</b>"
+AWKWARD = "It's $HOME `id` $(id) !! \\n %s \\\\ \"q\"\n\t@é 你好 🙂 \x7f\u202e\x1b[0m'"
+KEY = "sk-Open_sesame.1"
+TIME = re.compile(r"^(\d+ ms|\d+\.\d\d s)$")
+# Notes what the page gives the loudspeaker, and on which sample each piece starts.
+LISTEN = """
+window.heard = [];
+const start = AudioBufferSourceNode.prototype.start;
+AudioBufferSourceNode.prototype.start = function (when) {
+  heard.push([when * this.context.sampleRate, this.buffer.getChannelData(0).join()]);
+  start.call(this, when);
+};
+"""
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with chromium() as browser:
+        permissions = ["microphone", "clipboard-read", "clipboard-write"]
+        tab = browser.new_context(permissions=permissions).new_page()
+        tab.add_init_script(LISTEN)
+        tab.faults = []
+        tab.on("pageerror", lambda error: tab.faults.append(error))
+        tab.on("console", lambda m: "Security Policy" in m.text and tab.faults.append(m.text))
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def host(tab):
+    with site() as server:
+        yield server
+
+
+@pytest.fixture
+def page(tab, host):
+    tab.faults.clear()
+    tab.goto(host.home)
+    expect(tab.locator("#model option")).to_have_text(["ramps", "other"])
+    yield tab
+    host.model.reset()
+    assert not tab.faults
+    assert not tab.locator("b, img[onerror]").count()
+
+
+def press(page, name):
+    """With the keyboard, and by the name that a screen reader gives it."""
+    button = page.get_by_role("button", name=name, exact=True)
+    expect(button).to_be_enabled()
+    button.press("Enter")
+
+
+def run_curl(page, folder, **variables):
+    environment = {"PATH": os.environ["PATH"], **variables}
+    command = page.locator("#curl").input_value()
+    subprocess.run(["sh"], input=command.encode(), cwd=folder, env=environment, check=True)
+    return decode((folder / "speech.wav").read_bytes())[0]
+
+
+def test_the_page_loads_only_its_own_files_and_labels_its_controls(page, host):
+    policy = host.client.get(host.home).headers["content-security-policy"]
+    assert policy.startswith("default-src 'none';") and not re.search(r"unsafe|http|\*", policy)
+    loaded = page.evaluate("performance.getEntriesByType('resource').map((entry) => entry.name)")
+    assert loaded and all(url.startswith(host.home) for url in loaded)
+    assert host.client.get(host.home + "playground/__init__.py").status_code == 404
+    unlabelled = "(all) => all.filter((e) => !e.labels.length && !e.ariaLabel).map((e) => e.id)"
+    assert page.locator("input, select, textarea").evaluate_all(unlabelled) == []
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.set_viewport_size({"width": 1280, "height": 720})
+
+
+def test_speech_plays_as_it_arrives_then_replays_without_gaps_and_downloads(page, host):
+    def drawn():
+        return page.evaluate("document.querySelector('#waveform').toDataURL()")
+
+    def heard():
+        starts, pieces = zip(*page.evaluate("heard.splice(0)"), strict=True)
+        pieces = [np.array(piece.split(","), np.float32) for piece in pieces]
+        np.testing.assert_allclose(np.concatenate(pieces), RAMP, atol=1e-4)
+        return np.diff(starts) - [len(piece) for piece in pieces[:-1]]
+
+    empty = drawn()
+    host.model.gate.clear()
+    page.get_by_label("Text", exact=True).fill(MARKUP)
+    page.get_by_label("Language").select_option("English")
+    page.get_by_label("Speed").fill("1.25")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#first-audio")).to_have_text(TIME)
+    assert page.evaluate("heard.length") and drawn() != empty
+    [request] = host.model.requests
+    assert (request.text, request.language, request.speed) == (MARKUP, "en", 1.25)
+
+    page.wait_for_timeout(350)  # longer than the first chunk
+    host.model.gate.set()
+    expect(page.locator("#status")).to_have_text("Done.")
+    expect(page.locator("#length")).to_have_text("600 ms")
+    expect(page.locator("#stalls")).to_have_text(re.compile("^[1-9]$"))
+    assert heard().min() > -1e-6  # no overlap
+    press(page, "Replay")
+    np.testing.assert_allclose(heard(), 0, atol=1e-6)
+
+    with page.expect_download() as download:
+        press(page, "Download WAV")
+    file = download.value.path().read_bytes()
+    fields = {"input": "Hi", "response_format": "wav"}
+    assert file == host.client.post(host.home + "v1/audio/speech", json=fields).content
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "status", "streams"),
+    [("Speak", "Stop", "#status", 1), ("Start 8 streams", "Stop streams", "#ensemble-status", 8)],
+)
+def test_stopping_cancels_on_the_server(page, host, start, stop, status, streams):
+    def active():
+        health = host.engine.health()
+        return health["running"] + health["queued"]
+
+    host.model.segments = 100_000
+    press(page, start)
+    wait_until(lambda: len(host.model.requests) == streams)  # all at once, as none has ended
+    press(page, stop)
+    expect(page.locator(status)).to_have_text("Stopped.")
+    wait_until(lambda: not active(), 10)
+    expect(page.get_by_role("alert").filter(has_text=re.compile("."))).to_have_count(0)
+
+
+def test_failures_are_shown_in_words(page, host):
+    problem = page.locator("#problem")
+    host.model.refused = "<b>"
+    page.get_by_label("Text", exact=True).fill(MARKUP)
+    press(page, "Speak")
+    expect(problem).to_have_js_property("textContent", f"Cannot say {MARKUP}")
+
+    host.model.refused, host.model.broken = None, True
+    host.model.gate.clear()
+    press(page, "Speak")
+    expect(page.locator("#first-audio")).to_have_text(TIME)
+    host.model.gate.set()
+    expect(problem).to_contain_text("The stream broke off")
+    expect(page.get_by_role("button", name="Download WAV")).to_be_enabled()
+
+    page.route("**/speech", lambda route: route.fulfill(status=502, body="<b>Gateway"), times=1)
+    press(page, "Speak")
+    expect(problem).to_have_text("The server answered with status 502.")
+    page.route("**/speech", lambda route: route.abort(), times=1)
+    press(page, "Speak")
+    expect(problem).to_have_text("The server cannot be reached.")
+
+
+def test_eight_streams_share_a_timeline_and_fail_one_by_one(page, host):
+    page.get_by_label("Model").select_option("other")
+    page.get_by_label("Speed").fill("1.5")
+    host.other.refused = "parcel"
+    press(page, "Start 8 streams")
+    expect(page.locator("#ensemble-status")).to_contain_text("7 of 8 finished: 4.20 s of speech")
+    expect(page.locator("#ensemble-problem")).to_contain_text("Cannot say Your parcel")
+    expect(page.locator("td.first-audio")).to_have_text([TIME] * 3 + ["–"] + [TIME] * 4)
+    expect(page.locator("td.stalls").nth(3)).to_have_text("Failed")
+    assert [request.speed for request in host.other.requests] == [1.5] * 7
+    tracks = page.locator("td canvas").evaluate_all("(all) => all.map((c) => c.toDataURL().length)")
+    assert min(tracks) == tracks[3] < tracks[0]  # the only picture with no waveform in it
+
+
+def test_a_socket_that_closes_early_is_reported(page, host):
+    host.model.segments = 100_000
+    page.evaluate("""() => {
+      const send = WebSocket.prototype.send;
+      WebSocket.prototype.send = function (data) { send.call(window.socket = this, data) };
+    }""")
+    press(page, "Start 8 streams")
+    wait_until(lambda: len(host.model.requests) == 8)
+    page.evaluate("socket.close()")
+    expect(page.locator("#ensemble-problem")).to_contain_text("closed before the streams ended")
+    expect(page.locator("td.stalls")).to_have_text(["Failed"] * 8)
+
+
+def test_a_voice_is_uploaded_and_its_name_stays_text(page, host):
+    def save(clip):
+        page.get_by_label("Clip", exact=True).set_input_files(
+            {"name": "<b>.wav", "mimeType": "audio/wav", "buffer": clip}
+        )
+        press(page, "Save voice")
+
+    press(page, "Add a voice")
+    page.get_by_label("Name").fill(MARKUP)
+    page.get_by_label("Transcript").fill(MARKUP + "!")
+    page.get_by_label("Spoken in").select_option("English")
+    press(page, "Save voice")
+    expect(page.locator("#voice-problem")).to_contain_text("Choose a file or record")
+    save(b"not audio")
+    expect(page.locator("#voice-problem")).to_contain_text("not audio in a supported format")
+    save(wav(tone(3)))
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    expect(page.get_by_label("Voice", exact=True)).to_have_value(MARKUP)
+
+    press(page, "Speak")
+    expect(page.locator("#first-audio")).to_have_text(TIME)
+    press(page, "Start 8 streams")
+    expect(page.locator("#ensemble-status")).to_contain_text("8 of 8 finished")
+    voices = [(r.voice.clip.seconds, r.voice.text, r.voice.language) for r in host.model.requests]
+    assert voices == [(3, " ".join(MARKUP.split()) + "!", "en")] * 9
+
+
+def test_a_warning_about_the_transcript_is_shown(page):
+    expect(page.get_by_label("Voice", exact=True)).to_have_value("default")  # the listing has come
+    answer = {"name": "default", "warnings": ["It does not match."]}
+    page.route("**/v1/audio/voices", lambda route: route.fulfill(json=answer), times=1)
+    press(page, "Add a voice")
+    page.get_by_label("Name").fill("misheard")
+    clip = {"name": "a.wav", "mimeType": "audio/wav", "buffer": wav(tone(3))}
+    page.get_by_label("Clip", exact=True).set_input_files(clip)
+    press(page, "Save voice")
+    expect(page.locator("#page-problem")).to_have_text("It does not match.")
+
+
+def test_a_voice_is_recorded(page, host):
+    press(page, "Add a voice")
+    page.get_by_label("Name").fill("recorded")
+    press(page, "Record")
+    expect(page.locator("#clip-note")).to_contain_text("Recording")
+    page.wait_for_timeout(1200)  # the fake microphone beeps once a second
+    press(page, "Stop recording")
+    expect(page.get_by_label("The clip")).to_be_visible()
+    press(page, "Save voice")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    press(page, "Speak")
+    expect(page.locator("#first-audio")).to_have_text(TIME)
+    voice = host.model.requests[0].voice
+    assert voice.clip.seconds >= 0.5 and voice.language == "auto"
+
+
+@pytest.mark.parametrize("text", [AWKWARD, AWKWARD + "好" * 45_000], ids=["short", "over 128 KiB"])
+def test_the_copied_curl_line_runs(page, host, tmp_path, text):
+    page.locator("#text").evaluate("(box, text) => { box.hidden = true; box.value = text }", text)
+    press(page, "Copy as curl")
+    expect(page.locator("#curl-note")).to_have_text("Copied.")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == page.locator("#curl").input_value() and copied.isprintable()
+    np.testing.assert_allclose(run_curl(page, tmp_path), RAMP, atol=1e-4)
+    assert host.model.requests[0].text == text
+
+
+def test_plain_http_copies_without_the_clipboard_and_explains_the_microphone(page):
+    page.evaluate("""() => {
+      window.clipboard = navigator.clipboard;
+      delete Navigator.prototype.clipboard;
+      delete Navigator.prototype.mediaDevices;
+    }""")
+    press(page, "Copy as curl")
+    expect(page.locator("#curl-note")).to_have_text("Copied.")
+    assert page.evaluate("clipboard.readText()") == page.locator("#curl").input_value()
+    press(page, "Add a voice")
+    press(page, "Record")
+    expect(page.locator("#voice-problem")).to_contain_text("only on HTTPS or localhost")
+
+
+def test_a_key_is_asked_for_and_kept_out_of_urls_and_curl(page, tmp_path):
+    expect(page.get_by_label("API key")).to_be_hidden()
+    with site(api_key=KEY) as locked:
+        urls = []
+        page.on("request", lambda request: urls.append(request.url))
+        page.on("websocket", lambda socket: urls.append(socket.url))
+        page.goto(locked.home)
+        expect(page.get_by_label("API key")).to_be_focused()
+        press(page, "Start 8 streams")
+        expect(page.locator("#ensemble-problem")).to_contain_text("API key")
+        page.get_by_label("API key").fill("wröng 钥匙")
+        press(page, "Use key")
+        expect(page.locator("#key-note")).to_contain_text("refused")
+        page.get_by_label("API key").fill(KEY)
+        press(page, "Use key")
+        expect(page.get_by_label("API key")).to_be_hidden()
+
+        press(page, "Speak")
+        expect(page.locator("#first-audio")).to_have_text(TIME)
+        press(page, "Start 8 streams")
+        expect(page.locator("#ensemble-status")).to_contain_text("8 of 8 finished")
+        press(page, "Copy as curl")
+        assert KEY not in " ".join([*urls, page.url, page.locator("#curl").input_value()])
+        assert len(run_curl(page, tmp_path, STRETTO_API_KEY=KEY)) == len(RAMP)
