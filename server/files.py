@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,11 +25,13 @@ def read_text(file: IO[bytes]) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` if the block succeeds."""
+    """A new file that takes the place and the mode of `path` if the block succeeds."""
     path = path.resolve()
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -38,7 +38,10 @@ def say(
     text: Annotated[
         str | None, typer.Argument(help="What to say. Absent or -: read standard input.")
     ] = None,
-    file: Annotated[Path | None, Option("--file", "-f", help="Read the text from here.")] = None,
+    files: Annotated[
+        list[Path] | None,
+        Option("--file", "-f", help="Read the text from here. Repeat it for several, in order."),
+    ] = None,
     srt: Annotated[Path | None, Option(metavar="FILE", help="Also write subtitles.")] = None,
     model: Model = None,
     voice: Annotated[str, Option(help="One of those in --voices.")] = "default",
@@ -64,7 +67,8 @@ def say(
     kind = ENCODERS.get(output.suffix.lower().removeprefix("."))
     if kind is None:
         fail(f"Cannot tell a format from {output.name!r}. End it in .{', .'.join(ENCODERS)}.")
-    paths = [path.resolve() for path in (output, srt, file) if path]
+    paths = [path.resolve() for path in (output, srt) if path]
+    paths += {path.resolve() for path in files or ()}
     if len(set(paths)) < len(paths):
         fail("--output, --srt and --file must be different files.")
     settings = settings_from(
@@ -75,7 +79,7 @@ def say(
         voices=voices,
         lexicon=lexicon,
     )
-    script = _script(text, file)
+    script = _script(text, files or [])
 
     async def speak(audio: IO[bytes]) -> AudioStream:
         first, *later = parts(script)
@@ -96,18 +100,23 @@ def say(
     typer.echo(f"Wrote {stream.audio_seconds:.1f} s of speech to {output}")
 
 
-def _script(text: str | None, file: Path | None) -> str:
-    if text is not None and file:
+def _script(text: str | None, files: list[Path]) -> str:
+    if text is not None and files:
         fail("Give a text or --file, not both.")
     if text is not None and text != STANDARD_INPUT:
         if Path(text).suffix and os.path.isfile(text):  # noqa: PTH113 - Path refuses a long name
             fail(f"{text} is a file. To read it, write --file {text}.")
         return text
-    if text is None and file is None and sys.stdin.isatty():
+    if text is None and not files and sys.stdin.isatty():
         fail("Give a text, a --file, or a text on standard input.")
-    name = str(file) if file and str(file) != STANDARD_INPUT else None
+    # The blank line ends a file's last sentence, even one with no closing mark.
+    return "\n\n".join(map(_read, files or [Path(STANDARD_INPUT)]))
+
+
+def _read(file: Path) -> str:
+    name = str(file) if str(file) != STANDARD_INPUT else None
     try:
-        with Path(name).open("rb") if name else nullcontext(sys.stdin.buffer) as source:
+        with file.open("rb") if name else nullcontext(sys.stdin.buffer) as source:
             return read_text(source)
     except OSError as error:
         fail(f"Cannot read {name or 'standard input'}: {error.strerror}.")

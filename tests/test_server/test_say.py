@@ -65,6 +65,25 @@ def test_text_from_anywhere_gives_the_same_speech_and_subtitles(source, encoding
     assert Path("out.srt").read_text() == SRT
 
 
+def test_several_files_are_spoken_in_order_and_each_ends_its_sentence():
+    Path("a.txt").write_text("The first has no mark")
+    Path("b.txt").write_text("and this is the second.", "utf-16")
+    assert run("-f a.txt -f b.txt -f - -f a.txt -o out.wav --srt out.srt", "Piped.").exit_code == 0
+    spoken = ["The first has no mark", "and this is the second.", "Piped.", "The first has no mark"]
+    assert Path("out.srt").read_text().splitlines()[2::4] == spoken
+    assert_holds("out.wav", spoken)
+
+
+def test_a_replaced_file_keeps_its_mode():
+    modes = {Path("out.wav"): 0o600, Path("out.srt"): 0o666}
+    for path, mode in modes.items():
+        path.touch()
+        path.chmod(mode)
+    assert run("-o out.wav --srt out.srt", TEXT).exit_code == 0
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+    assert_holds("out.wav")
+
+
 def test_the_default_voice_is_the_servers(monkeypatch):
     Path("ann.wav").write_bytes(wav(tone()))
     Path("ann.txt").write_text("Ann.")
@@ -105,6 +124,8 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
         ("Hi -f in.txt", None, "not both"),
         ("in.txt", None, "--file in.txt"),
         ("-f missing.txt", None, "Cannot read missing.txt: No such file"),
+        ("-f missing.txt -f in.txt", None, "Cannot read missing.txt"),
+        ("-f out.wav -f in.txt", None, "different files"),
         ("-f .", None, "Cannot read .: Is a directory"),
         ("-f in.txt --srt in.txt", None, "different files"),
         ("Hi --srt out.wav", None, "different files"),
@@ -116,7 +137,7 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
         ("--srt out.srt", f"Fine. {FAULT}", "Synthesis failed"),
         ("", f"{FAULT}{' ' * MAX_TEXT_CHARACTERS} 你好", "cannot speak"),  # before any speech
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input, words):
     files = {Path(name): name for name in ("in.txt", "out.wav", "out.srt")}
