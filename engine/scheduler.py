@@ -226,7 +226,8 @@ class Scheduler:
                 segment.slot, segment.prompt, known, start, stop, last, segment.key, scale
             )
             at_limit = complete and len(tokens) == segment.limit
-            if fault := guard.fault_in_tokens(chunk, at_limit=at_limit, guarded=request.guarded):
+            overran = at_limit and not guard.trails_off(segment.prompt, tokens)
+            if fault := guard.fault_in_tokens(chunk, overran=overran, guarded=request.guarded):
                 self._retry(segment, fault)
             else:
                 segment.chunk_in_flight = True

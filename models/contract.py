@@ -93,6 +93,8 @@ class Prompt:
     cadence: Cadence
     pause_samples: int = 0  # of silence after the segment
     most_tokens: int | None = None  # more than its text could need: the guard's bound
+    fewest_tokens: int = 0  # that its text could be spoken in, not counting `silent_tokens`
+    silent_tokens: tuple[int, ...] = ()  # first codes whose long runs the vocoder cuts short
     text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
     state_bytes: int = 0  # of vocoder state beyond `Spec.slot_bytes`, set aside while it is seated
     sequel: Sequel | None = None

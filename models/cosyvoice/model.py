@@ -21,7 +21,7 @@ from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
 from stretto.models.cosyvoice.text import LANGUAGES, Sentence
-from stretto.models.cosyvoice.vocoder import CosyPrompt, CosyVocoder
+from stretto.models.cosyvoice.vocoder import SILENT_TOKENS, CosyPrompt, CosyVocoder
 from stretto.models.cosyvoice.voices import SAMPLE_RATE
 from stretto.models.errors import InputError
 from stretto.models.layers.packed_conv import tile_convolutions
@@ -110,6 +110,8 @@ class CosyVoice(Model):
             cadence=cadence,
             pause_samples=int(SAMPLE_RATE * (request.pause or 0)),
             most_tokens=max(most, SHORTEST_RUNAWAY),
+            fewest_tokens=FEWEST_PER_TEXT_TOKEN * len(sentence.ids),
+            silent_tokens=SILENT_TOKENS[self.version],
             text_span=(sentence.start, sentence.end),
             state_bytes=self._state_bytes(request, voiced, min(most, sampling.max_new_tokens)),
             inputs=np.array(inputs, np.int64),

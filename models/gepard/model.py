@@ -40,8 +40,9 @@ STOP_THRESHOLD = 0.5
 # with a step of 3 ms, each chunk is drawn 40 ms or more before it is due, even at speed 4.
 CHUNK_FRAMES = {"cpu": (2, 2, 4, 6, 10, 16, 32), "cuda": (2, 4, 14, 48)}
 STRETCH_FRAMES = 2  # about what a change of speed holds back
-# The guard's bound, in frames. Speech takes about 1.5 for a letter; a digit or a sign is a word.
-FRAMES_TO_SPARE, MOST_FRAMES_PER_LETTER, MOST_FRAMES_PER_SIGN = 100, 4, 24
+# The guard's bound, in frames. Speech takes about 1.5 for a letter, and 5 at 3 phones a second.
+# A digit or a sign is a word.
+FRAMES_TO_SPARE, MOST_FRAMES_PER_LETTER, MOST_FRAMES_PER_SIGN = 100, 6, 36
 
 
 class Gepard(Model):

@@ -40,8 +40,9 @@ CHUNK_TOKENS = {
     # Tokens come many times faster than real time, and each chunk runs the prior again.
     "cuda": (36, 32, 64, 128),
 }
-# The guard's bound, in tokens: speech takes about two for a phone.
-TOKENS_TO_SPARE, MOST_TOKENS_PER_PHONE = 150, 6
+# The guard's bound, in tokens. Speech takes about 2 for a phone, and the slowest that upstream
+# trains on, 3 phones a second, takes 8.3.
+TOKENS_TO_SPARE, MOST_TOKENS_PER_PHONE = 150, 9
 PAUSE_SECONDS = 0.3
 
 

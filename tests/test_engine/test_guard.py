@@ -1,6 +1,7 @@
 """The guard on the output, timestamps, and text that arrives in pieces."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -98,6 +99,55 @@ def test_no_guard_and_a_callers_limit_let_everything_through_but_nan_and_nothing
     assert len(outcome("runaway", stream=True, max_new_tokens=300)[0]) == 500
     for fault in ("nan", "empty"):
         assert outcome(fault, stream=False, guard=False)[2] == {f"{fault}_failed": 1}
+
+
+class Pausing(TokenModel):
+    """Draws the given tokens, of which 0 is silent, whatever the seed."""
+
+    def __init__(self):
+        super().__init__(small_t2s(400))
+        self.script = torch.arange(1, 101)
+
+    def random_prompt(self, text):
+        prompt = super().random_prompt(text)
+        return replace(prompt, most_tokens=200, fewest_tokens=20, silent_tokens=(0,))
+
+    def decoder(self, rows):
+        decoder = super().decoder(rows)
+        decoder.step = lambda rows, draw, attend: (
+            self.script[draw.counts % len(self.script), None],
+            draw.counts == len(self.script),
+        )
+        return decoder
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("script", "fault"),
+    [
+        ([*range(1, 51), *[0] * 300], None),
+        ([*range(1, 31), *[0] * 130, *range(31, 61)], None),
+        ([*range(1, 11), *[0] * 300], "runaway"),
+        ([*range(1, 51), *[0] * 130, *range(51, 200)], "runaway"),
+        ([*[1, 2, 3, 0] * 40, *[0] * 30], "loop"),
+        ([0] * 100, "silence"),
+    ],
+    ids=["trailing", "inner", "too little speech", "cut in a word", "loop", "no speech"],
+)
+def test_runs_of_silent_tokens_are_no_fault_and_hide_none(script, fault, stream):
+    model = Pausing()
+
+    async def scenario(engine):
+        model.script, audio = torch.tensor(script), []
+        heard = await engine.stream(Request(text="a", stream=stream))
+        with suppress(SynthesisError):
+            async for chunk in heard:
+                audio += chunk.tolist()
+        return audio, [event for event in heard.events if event.endswith("_failed")]
+
+    audio, failures = run(model, scenario, guard=True)
+    assert failures == ([f"{fault}_failed"] if fault else [])
+    assert fault or audio == script[:200]
 
 
 def test_text_that_comes_in_pieces_has_the_timestamps_of_the_whole():

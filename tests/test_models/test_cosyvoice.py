@@ -16,6 +16,7 @@ from support.standins_cosyvoice import PACK
 
 from stretto.engine import InputError, Request, Voice, decode_clip
 from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.guard import trails_off
 from stretto.engine.plans import Admission
 from stretto.kernels.cache import KVCache
 from stretto.models.audio.signal import kaldi_fbank, resample_sinc
@@ -287,3 +288,12 @@ def test_stretto_check_passes(name, folders):
     findings = list(diagnose(str(folders(name)), "cpu", "auto"))
     assert [finding for finding in findings if finding.passed is False] == []
     assert sum(finding.passed is True for finding in findings) == 5
+
+
+@pytest.mark.parametrize(("name", "passes"), [("v2-tiny", False), ("v3-tiny", True)])
+def test_speech_that_ends_in_version_3s_silence_is_no_runaway(load, name, passes):
+    [prompt] = load(name).prompts(Request(text="Good morning.", voice=Voice(CLIP)))
+    tokens = np.full((prompt.most_tokens, 1), 2241)
+    assert not trails_off(prompt, tokens)
+    tokens[:50, 0] = range(100, 150)
+    assert trails_off(prompt, tokens) == passes

@@ -292,7 +292,7 @@ def test_the_longest_prompt_leaves_room_for_every_frame(tiny):
 
 def test_the_guards_bound_grows_with_what_there_is_to_say(tiny):
     texts = ("No.", "It is on the table.", "It is $1,234,567.89")
-    assert [next(tiny.prompts(Request(text=text))).most_tokens for text in texts] == [112, 176, 416]
+    assert [next(tiny.prompts(Request(text=text))).most_tokens for text in texts] == [118, 214, 574]
 
 
 @pytest.mark.parametrize(

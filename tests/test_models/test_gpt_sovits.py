@@ -266,3 +266,9 @@ def test_the_default_voice_says_its_transcript():
 
     voice = default_voice()
     assert misheard([voice.text], [(voice.clip.samples, voice.clip.sample_rate)]) <= 0.1
+
+
+@pytest.mark.parametrize("phones", [1, 65, 170])
+def test_the_guards_bound_passes_three_phones_a_second(tiny, phones):
+    prompt = prompt_for(tiny, np.zeros(phones), np.zeros(512))
+    assert min(prompt.most_tokens, tiny.spec.sampling.max_new_tokens) / 25 > phones / 3
