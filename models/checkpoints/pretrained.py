@@ -11,6 +11,7 @@ import torch
 
 from stretto.models.checkpoints import hub
 from stretto.models.checkpoints.config import read_json
+from stretto.models.checkpoints.weights import Network
 from stretto.models.errors import LoadError, first_line, require_extra
 from stretto.models.source import Source
 
@@ -42,10 +43,22 @@ def reading(folder: Path) -> Iterator[Any]:
 
 
 def network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    """transformers would leave a missing tensor at a random value, and only warn."""
+    """Its tensors may be mapped from their files, so each part that is kept must be `placed`.
+
+    transformers would leave a missing tensor at a random value, and only warn.
+    """
     loaded, report = kind.from_pretrained(
         folder, dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
     )
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"The checkpoint lacks the tensor {missing[0]}.")
     return loaded.requires_grad_(False).eval()
+
+
+def placed(part: Network, device: torch.device) -> Network:
+    """On the device, in memory of its own: a mapped tensor changes when its file is written."""
+    part.to(device)
+    for tensor in (*part.parameters(), *part.buffers()):
+        if tensor.is_cpu:
+            tensor.data = tensor.clone()
+    return part

@@ -113,6 +113,6 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
     from safetensors.torch import load_file
 
     try:
-        return load_file(path)
+        return load_file(path, backend="pread")  # mapped tensors would change with the file
     except (SafetensorError, OSError) as error:
         raise LoadError(f"{path} is not a whole safetensors file: {error}") from error

@@ -34,12 +34,12 @@ def load(source: Source) -> VibeVoiceAsr:
         parts = whole.model
         qwen = _qwen(parts.language_model, device, dtype)
     ends = parts.language_model.embed_tokens, whole.lm_head, parts.multi_modal_projector
-    table, head, projector = (network.to(device) for network in ends)
+    table, head, projector = (pretrained.placed(network, device) for network in ends)
     writer = Writer(qwen, table, head, projector, chat)
     writer.spec = replace(writer.spec, revision=hub.revision_of(path))
     encoders = parts.acoustic_tokenizer_encoder, parts.semantic_tokenizer_encoder
     segment = whole.config.acoustic_tokenizer_chunk_size
-    return VibeVoiceAsr([encoder.to(device) for encoder in encoders], segment, writer)
+    return VibeVoiceAsr([pretrained.placed(each, device) for each in encoders], segment, writer)
 
 
 def _qwen(theirs: Any, device: torch.device, dtype: torch.dtype) -> Qwen:
@@ -52,6 +52,6 @@ def _qwen(theirs: Any, device: torch.device, dtype: torch.dtype) -> Qwen:
     for index in range(config.layers):
         layer = theirs.layers.pop(0).state_dict(prefix="layers.0.")
         one = Qwen.load(replace(config, layers=1), layer | {"norm.weight": theirs.norm.weight})
-        cast(Block, one.to(device, dtype).layers[0]).index = index
+        cast(Block, pretrained.placed(one.to(dtype), device).layers[0]).index = index
         ours.layers[index], ours.norm = one.layers[0], one.norm
     return ours.eval()

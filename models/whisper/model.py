@@ -118,7 +118,7 @@ def load(source: Source) -> Whisper:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         kind = transformers.WhisperForConditionalGeneration
-        network = pretrained.network(kind, folder, source.dtype).to(source.device)
+        network = pretrained.placed(pretrained.network(kind, folder, source.dtype), source.device)
         tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
         if len(tokenizer) < network.config.eos_token_id:
             raise LoadError("It lacks tokenizer.json.")
