@@ -60,6 +60,17 @@ def test_live_streams_get_their_grace_period():
     assert POD["terminationGracePeriodSeconds"] > pause + needed
 
 
+def test_the_shared_claim_is_given_to_the_images_user_without_fs_group():
+    owner, check = POD["initContainers"]
+    [user] = set(re.findall(r"^USER (.*)", DOCKERFILE, re.MULTILINE))
+    assert f"chown {user} /voices" in owner["command"][-1]
+    assert owner["securityContext"]["runAsUser"] == 0
+    assert "runAsUser" not in check["securityContext"]
+    for container in (owner, check):
+        assert container["image"] == POD["containers"][0]["image"]
+        assert container["volumeMounts"][0] in POD["containers"][0]["volumeMounts"]
+
+
 def test_the_image_holds_the_file_that_the_starter_reads():
     assert f"/{piper.REPOSITORY}/resolve/main/{piper.GRAPH} " in DOCKERFILE
     assert f" /opt/starter/{Path(piper.GRAPH).name}\n" in DOCKERFILE
@@ -99,7 +110,7 @@ def test_download_fetches_every_part_or_fails(missing, checkpoint, monkeypatch, 
         fetched.append((filename, revision))
         return folder / filename
 
-    monkeypatch.setattr(hub, "fetch", fetch)
+    monkeypatch.setattr(hub, "download", fetch)
     caplog.set_level(logging.WARNING, "stretto")
     result = CliRunner().invoke(app, ["download", "mine=gpt-sovits-v2@abc"])
     assert {(name, "abc") for name in BASE_PAIRS["gpt-sovits-v2"]} < set(fetched)

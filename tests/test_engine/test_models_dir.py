@@ -142,7 +142,7 @@ def test_a_known_name_downloads_only_the_files_that_it_needs(checkpoint, monkeyp
         assert (checkpoint("tiny") / filename).is_file()
         return checkpoint("tiny") / filename
 
-    monkeypatch.setattr(hub, "fetch", fetch)
+    monkeypatch.setattr(hub, "download", fetch)
     Loader("cpu").load("gpt-sovits-v2@abc")
     parts = ("gsv-v2final-pretrained", "chinese-hubert-base", "chinese-roberta-wwm-ext-large")
     assert set(fetched) == {("lj1995/GPT-SoVITS", "abc", part) for part in parts}

@@ -1,5 +1,8 @@
 """What the families share for finding and reading their files."""
 
+from types import SimpleNamespace
+
+import huggingface_hub
 import pytest
 import torch
 
@@ -18,18 +21,57 @@ QWEN = {
 }
 
 
-def test_a_download_resumed_after_a_new_commit_gives_files_of_one_commit(tmp_path, monkeypatch):
-    head, cached = ["old"], {("old", "config.json")}
+OLD, NEW = "a" * 40, "b" * 40
 
-    def fetch(repository, name, revision):
-        if (head[0], name) not in cached:
-            head[0] = "new"
-            cached.add(("new", name))
-        return tmp_path / "snapshots" / head[0] / name
 
-    monkeypatch.setattr(hub, "fetch", fetch)
-    paths = hub.fetch_all("a/b", ["config.json", "model.safetensors"], None)
-    assert [hub.revision_of(path) for path in paths] == ["new", "new"]
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    """A hub that fills the cache as its client does. With no `head`, it cannot be reached."""
+    remote, folder = SimpleNamespace(head=OLD), tmp_path / "models--a--b"
+
+    def download(repository, name, revision=None):
+        if not remote.head:
+            raise OSError("Offline.")
+        path = folder / "snapshots" / (revision or remote.head) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        if not revision:
+            (folder / "refs").mkdir(exist_ok=True)
+            (folder / "refs/main").write_text(remote.head)
+        return str(path)
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return remote
+
+
+def commits(*names, revision=None):
+    return {hub.revision_of(path) for path in hub.fetch_all("a/b", names, revision)}
+
+
+def test_a_download_resumed_after_a_new_commit_gives_files_of_one_commit(remote):
+    hub.fetch("a/b", "config.json")
+    remote.head = NEW
+    assert commits("config.json", "model.safetensors") == {NEW}
+
+
+@pytest.mark.parametrize("by_another_program", [None, "first", "second"])
+def test_a_later_download_leaves_cached_models_loadable_offline(remote, by_another_program):
+    for turn, remote.head in (("first", OLD), ("second", NEW)):
+        if turn == by_another_program:
+            for name in ("shared", turn):
+                huggingface_hub.hf_hub_download("a/b", name)
+        else:
+            commits("shared", turn)
+    remote.head = None
+    assert (commits("shared", "first"), commits("shared", "second")) == ({OLD}, {NEW})
+    assert not huggingface_hub.scan_cache_dir(huggingface_hub.constants.HF_HUB_CACHE).warnings
+
+
+def test_a_pinned_commit_and_the_branch_never_stand_in_for_each_other(remote):
+    remote.head = NEW
+    assert commits("first", revision=OLD) == {OLD} and commits("first") == {NEW}
+    assert commits("second") == {NEW} and commits("second", revision=OLD) == {OLD}
 
 
 @pytest.mark.parametrize(

@@ -272,7 +272,7 @@ def test_a_name_fetches_its_repository_and_a_missing_extra_is_named(folders, mon
         asked.add((repository, revision))
         return folders("v3-tiny") / name
 
-    monkeypatch.setattr(loading.hub, "fetch", fetch)
+    monkeypatch.setattr(loading.hub, "download", fetch)
     assert Loader("cpu").load("FunAudioLLM/Fun-CosyVoice3-0.5B-2512@abc").version == 3
     assert asked == {("FunAudioLLM/Fun-CosyVoice3-0.5B-2512", "abc")}
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

@@ -53,7 +53,7 @@ def fetched(folders, monkeypatch):
         asked.append((repository, revision))
         return folders[0].parent / repository.partition("/")[2] / name
 
-    monkeypatch.setattr(hub, "fetch", fetch)
+    monkeypatch.setattr(hub, "download", fetch)
     return asked
 
 
