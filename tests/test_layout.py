@@ -4,6 +4,8 @@ import ast
 import re
 import subprocess
 import sys
+import sysconfig
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,12 @@ def test_the_server_uses_only_what_the_engine_exports():
     used = {name for path in (ROOT / "server").rglob("*.py") for name in imports(path)}
     ours = {name.removeprefix("stretto.engine.") for name in used if "stretto.engine" in name}
     assert "Engine" in ours and ours <= set(stretto.engine.__all__)
+
+
+def test_python_started_in_the_checkout_finds_the_kernels_package_of_transformers():
+    installed = PathFinder.find_spec("kernels", [sysconfig.get_path("purelib")])
+    found = PathFinder.find_spec("kernels", [str(ROOT), *sys.path])
+    assert found.origin == (installed and installed.origin)
 
 
 def test_no_test_imports_another():
