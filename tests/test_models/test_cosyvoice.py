@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper
 from reference.cosyvoice.make_checkpoint import make_checkpoint
 from support.standins import hear, run
 from support.standins_cosyvoice import PACK
@@ -297,3 +298,18 @@ def test_speech_that_ends_in_version_3s_silence_is_no_runaway(load, name, passes
     assert not trails_off(prompt, tokens)
     tokens[:50, 0] = range(100, 150)
     assert trails_off(prompt, tokens) == passes
+
+
+def test_onnxruntime_averages_a_partial_window_as_the_speaker_model_needs(tmp_path):
+    zeros = helper.make_tensor("pads", TensorProto.INT64, [6], [0] * 6)
+    nodes = [
+        helper.make_node("Pad", ["x", "pads"], ["y"]),
+        helper.make_node(
+            "AveragePool", ["y"], ["z"], kernel_shape=[100], strides=[100], ceil_mode=1
+        ),
+    ]
+    x, z = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1, None]) for name in "xz")
+    graph = helper.make_graph(nodes, "pooling", [x], [z], [zeros])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=9)
+    (path := tmp_path / "pooling.onnx").write_bytes(model.SerializeToString())
+    close(voices.OnnxModel(path)(torch.ones(1, 1, 130)), [1, 1], 1e-6)
