@@ -32,12 +32,13 @@ FIELDS = {
 
 
 class Recorder(TokenModel, HostVocoder):
-    """Has CosyVoice's files and its checks of a voice. Each segment is four samples of 0.25."""
+    """Has CosyVoice's checks of a voice. Each segment is four samples of 0.25."""
 
-    def __init__(self, files=("llm.pt", "flow.pt", "hift.pt")):
+    def __init__(self, family="cosyvoice", files=("llm.pt", "flow.pt", "hift.pt")):
         super().__init__(small_t2s())
         sampling = replace(self.spec.sampling, min_new_tokens=4, max_new_tokens=4)
-        facts = {"sample_rate": 24_000, "clones": True, "files": tuple(map(Path, files))}
+        facts = {"sample_rate": 24_000, "family": family, "files": tuple(map(Path, files))}
+        facts["clones"] = family != "starter"
         self.spec, self.requests = replace(self.spec, sampling=sampling, **facts), []
         self.conditioner = Conditioner(3, TextReader(3, token_for_each_word), None)
 
@@ -66,7 +67,7 @@ def running(models):
 @pytest.fixture(scope="module")
 def cosy():
     model = Recorder()
-    with running({"other": Recorder(["a.ckpt", "b.pth"]), "a": model, "b": Recorder()}) as server:
+    with running({"other": Recorder("gpt-sovits"), "a": model, "b": Recorder()}) as server:
         server.requests = model.requests
         yield server
 
@@ -170,9 +171,13 @@ def test_a_form_need_not_be_percent_encoded(cosy, text):
 
 
 def test_api_v2_prefers_gpt_sovits_and_then_any_model_that_clones():
-    gepard, sovits = Recorder(["model.safetensors", "codec.nemo"]), Recorder(["a.ckpt", "b.pth"])
+    gepard = Recorder("gepard", ["model.safetensors", "codec.nemo"])
+    sovits = Recorder("gpt-sovits", ["a.ckpt", "b.pth"])
     cosy, body = Recorder(), {"text": "Mine.", "speaker": "中文女"}
-    for models in ({"gepard": gepard, "last": sovits}, {"starter": Recorder([]), "last": cosy}):
+    for models in (
+        {"gepard": gepard, "last": sovits},
+        {"starter": Recorder("starter"), "last": cosy},
+    ):
         with running(models) as server:
             server.client.post("/", json=body).raise_for_status()
             assert models["last"].requests[-1].text == "Mine."
@@ -181,7 +186,7 @@ def test_api_v2_prefers_gpt_sovits_and_then_any_model_that_clones():
 
 
 def test_a_server_without_cosyvoice_says_how_to_get_it():
-    with running({"other": Recorder([])}) as server:
+    with running({"other": Recorder("starter")}) as server:
         response = ask(server, "sft")
     assert response.status_code == 404 and "--model cosyvoice2" in response.text
 
