@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -13,7 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from stretto.engine import Engine, InputError
 from stretto.server import playground
 from stretto.server.errors import handle_errors
-from stretto.server.names import VoiceNames
+from stretto.server.names import VoiceNames, cloning_models
 from stretto.server.routes import api_v2, cosyvoice, models, realtime, speech, transcription, voices
 from stretto.server.routes.transcription import WARNING_HEADER
 from stretto.server.settings import Settings
@@ -39,7 +41,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
     store, metrics, door = VoiceStore(settings.voices), Metrics(engine), Door()
     _check_default_voice(engine, store, settings.default_voice)
-    app = FastAPI(title="Stretto", lifespan=lifespan, redoc_url=None)
+    app = FastAPI(title="Stretto", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.door = door
 
     # From the innermost layer out.
@@ -90,8 +92,12 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
 
 def _check_default_voice(engine: Engine, store: VoiceStore, name: str | None) -> None:
+    if not name or name == DEFAULT:
+        return
     try:
-        if name and name != DEFAULT:
-            engine.check_voice(store.get(name))
+        engine.check_voice(store.get(name))
+        with ThreadPoolExecutor(1) as thread:  # Ray builds the app inside a running loop
+            if not thread.submit(asyncio.run, cloning_models(engine)).result():
+                raise InputError("No model here can clone. Add one, such as --model gpt-sovits.")
     except InputError as error:
         raise InputError(f"--default-voice: {error}", "default_voice") from None

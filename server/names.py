@@ -14,15 +14,15 @@ from stretto.server.voices.store import VoiceStore
 
 # How OpenAI's names for models begin.
 OPENAI_SPEAKERS = ("tts-1", "gpt-4o", "gpt-realtime")
-OPENAI_RECOGNISERS = ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe")
+OPENAI_RECOGNISERS = ("whisper-1", "gpt-transcribe", "gpt-4o-transcribe", "gpt-4o-mini-transcribe")
 OPENAI_VOICES = frozenset(
     "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
 )
 DEFAULT_VOICE_SECONDS = 1.0  # how long it is used before its files are looked at again
 
 
-class Preferred(Voice):
-    """A voice that clients get without choosing it. A model that cannot clone goes without."""
+class DefaultVoice(Voice):
+    """`--default-voice`, for a request that names no stored voice."""
 
 
 def model_named(
@@ -41,40 +41,49 @@ async def check_model(engine: Engine, name: str | None) -> None:
 
 
 class VoiceNames:
-    """Only a voice whose clip may need decoding costs a hop to a thread."""
+    """The store is read only in threads, since any look-up may list its whole folder again."""
 
     def __init__(self, store: VoiceStore, default: str | None) -> None:
         self.store = store
         self._default_name = None if default == DEFAULT else default
-        self._default: Preferred | None = None
+        self._default: DefaultVoice | None = None
         self._default_until = 0.0
 
     async def voice(self, name: str | None) -> Voice | None:
         """None is the model's own."""
-        if name in OPENAI_VOICES:
-            return await self._preferred(name) if name in self.store else await self.voice(None)
+        if name in OPENAI_VOICES and not await asyncio.to_thread(self.store.__contains__, name):
+            name = None
         if name and name != DEFAULT:
             return await asyncio.to_thread(self.store.get, name)
         if self._default_name and (now := time.monotonic()) >= self._default_until:
             try:
-                self._default = await self._preferred(self._default_name)
+                voice = await asyncio.to_thread(self.store.get, self._default_name)
             except UnknownNameError as error:
                 raise UnknownNameError(f"The default voice is gone. {error}", "voice") from None
+            self._default = DefaultVoice(voice.clip, voice.text, voice.language)
             self._default_until = now + DEFAULT_VOICE_SECONDS
         return self._default
-
-    async def _preferred(self, name: str) -> Preferred:
-        voice = await asyncio.to_thread(self.store.get, name)
-        return Preferred(voice.clip, voice.text, voice.language)
 
 
 async def start(
     engine: Engine, request: Request, more: AsyncIterable[str] | None = None
 ) -> AudioStream:
-    """`engine.stream`, less a preferred voice if the model, which may just have loaded, refuses."""
+    """`engine.stream`, on the first model that can speak the voice if the request names none.
+
+    A request that names a model with one voice, and no voice, has chosen that model's.
+    """
     try:
         return await engine.stream(request, more)
-    except InputError as error:
-        if error.param != "voice" or not isinstance(request.voice, Preferred):
+    except InputError as error:  # listing the models reads a folder, so only a refusal does it
+        if error.param != "voice" or not (able := await cloning_models(engine)):
             raise
-    return await engine.stream(replace(request, voice=None), more)
+    if request.model is None:
+        return await engine.stream(replace(request, model=able[0]), more)
+    if isinstance(request.voice, DefaultVoice):
+        return await engine.stream(replace(request, voice=None), more)
+    message = f"{request.model!r} has one voice and cannot clone another."
+    raise InputError(f"{message} These can: {', '.join(able)}.", "voice")
+
+
+async def cloning_models(engine: Engine) -> list[str]:
+    return [model.name for model in await engine.models() if model.clones]

@@ -69,10 +69,9 @@ class Wav(Encoder):
     media_type = "audio/wav"
     default_rate = None
     streams_by_default = False
-    unknown_size = UNKNOWN_SIZE  # what a stream's header gives as the size of its data
 
     def header(self, *, final: bool = False) -> bytes:
-        size = 2 * self.samples if final else self.unknown_size
+        size = 2 * self.samples if final else UNKNOWN_SIZE
         return b"".join([
             struct.pack("<4sI4s", b"RIFF", min(size + 36, UNKNOWN_SIZE), b"WAVE"),
             struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, self.rate, 2 * self.rate, 2, 16),

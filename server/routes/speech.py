@@ -71,10 +71,12 @@ async def _voice(body: SpeechBody, voices: VoiceNames) -> Voice | None:
         changes["text"] = checked_transcript(body.ref_text)
     if body.ref_language:
         changes["language"] = checked_language(body.ref_language)
-    if body.ref_audio:
+    if body.ref_audio is not None:
         return Voice(await asyncio.to_thread(clip_from_data_uri, body.ref_audio), **changes)
     if voice := await voices.voice(voice_name(body.voice)):
-        return replace(voice, **changes)
+        # A transcript asks for cloning, so with one the result is never a `DefaultVoice`.
+        chosen = Voice(voice.clip, voice.text, voice.language) if body.ref_text else voice
+        return replace(chosen, **changes)
     if changes.get("text"):
         raise InputError("ref_text needs ref_audio or a stored voice.", "ref_text")
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,20 +44,26 @@ class DroppedFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._pairs = FileCache(_pairs, 1, seconds=FOLDER_SECONDS)
+        self._listing = threading.Lock()
         self._clips = clip_cache()
         self._transcripts = FileCache(_transcript, 1024)
 
     def entries(self) -> Iterator[fields.Entry]:
-        for pair in self._pairs(self._folder).values():
+        for pair in self._listed().values():
             with suppress(OSError):  # removed since the folder was listed
                 yield fields.Entry(pair.name, int(pair.clip.stat().st_mtime), "file")
 
     def find(self, voice_id: str) -> Pair | None:
-        return self._pairs(self._folder).get(voice_id)
+        return self._listed().get(voice_id)
 
     def voice(self, pair: Pair) -> Voice:
         text = self._transcripts(self._confined(pair.transcript)) if pair.transcript else ""
         return Voice(self._clips(self._confined(pair.clip)), text)
+
+    def _listed(self) -> dict[str, Pair]:
+        """Callers share one scan. Many at once would keep the GIL from the event loop."""
+        with self._listing:
+            return self._pairs(self._folder)
 
     def _confined(self, path: Path) -> Path:
         if real := _file_in(self._folder, path):

@@ -3,7 +3,7 @@
 import io
 import json
 import shutil
-import struct
+import wave
 
 import numpy as np
 import pytest
@@ -61,10 +61,12 @@ def test_the_recorded_pipeline(name, checkpoint, voices):
 
 
 @pytest.mark.parametrize("mode", [True, "true", 1, 2, "3"])
-def test_a_streamed_wav_has_upstreams_empty_header_and_every_sample(tiny, mode):
+def test_a_streamed_wav_can_be_read_to_its_last_sample(tiny, mode):
     whole, reply = tts(tiny).content, tts(tiny, streaming_mode=mode)
     assert reply.headers["transfer-encoding"] == "chunked"
-    assert struct.unpack_from("<I", reply.content, 4) == (36,) and reply.content[40:44] == bytes(4)
+    with wave.open(io.BytesIO(reply.content)) as file:
+        assert file.readframes(len(whole)) == whole[44:]
+    assert 2 * len(soundfile.read(io.BytesIO(reply.content))[0]) == len(whole) - 44
     assert reply.content[44:] == whole[44:]  # this sentence fits in one chunk
 
 
@@ -89,6 +91,12 @@ def test_fields_that_change_the_audio(tiny):
     assert tts(tiny, prompt_text="").raise_for_status().content != plain
     seeded = [tts(tiny, seed=seed, noise_scale=0.5).content for seed in (5, 5, -1, -1)]
     assert seeded[0] == seeded[1] and len(set(seeded)) == 3
+
+
+def test_a_query_blends_auxiliary_clips_as_a_body_does(tiny):
+    fields = FIELDS | {"aux_ref_audio_paths": ["auxiliary.wav", "Main.wav"]}
+    blended = tiny.client.get("/tts", params=fields).raise_for_status().content
+    assert blended == tts(tiny, **fields).content != tts(tiny).content
 
 
 def test_clients_that_send_everything_as_lower_case_strings(tiny, voices):

@@ -147,15 +147,11 @@ def test_a_rate_that_the_format_lacks_is_refused(name, rate, valid):
 
 
 def test_wav_sizes():
-    class ZeroSized(Wav):
-        unknown_size = 0
-
     def sizes(header):
         return struct.unpack("<4xI32xI", header)
 
-    assert sizes(Wav(24_000).header()) == (0xFFFFFFFF, 0xFFFFFFFF)
-    encoder = ZeroSized(24_000)
-    assert sizes(encoder.header()) == (36, 0)
+    encoder = Wav(24_000)
+    assert sizes(encoder.header()) == (0xFFFFFFFF, 0xFFFFFFFF)
     encoder.encode(np.zeros(5, np.float32))
     assert sizes(encoder.header(final=True)) == (46, 10)
 

@@ -130,7 +130,8 @@ def test_a_stored_voice_takes_over_one_of_openais_names(client):
     voice = upload(client, "nova", "Mine.")
     assert_voice(client, "Mine.", voice="nova")
     assert_voice(client, None, voice="onyx")
-    assert_voice(client, None, voice="nova", model="reader")
+    with pytest.raises(openai.BadRequestError, match="These can: cloner"):
+        speak(client, model="reader", voice="nova")
     client.audio.voices.delete(voice.id)
     assert_voice(client, None, voice="nova")
 
@@ -160,6 +161,7 @@ def test_the_default_voice(tmp_path, monkeypatch):
     ("fields", "kind", "param", "code"),
     [
         ({"text": ""}, openai.BadRequestError, "input", None),
+        ({"extra": {"ref_audio": ""}}, openai.BadRequestError, "ref_audio", None),
         ({"speed": 9}, openai.BadRequestError, "speed", None),
         ({"model": "whisper-1"}, openai.NotFoundError, "model", "model_not_found"),
         ({"voice": {"id": "nobody"}}, openai.NotFoundError, "voice", "voice_not_found"),

@@ -248,7 +248,8 @@ def test_the_first_speech_model_is_the_default_and_either_kind_may_be_absent(scr
         ("hummer", "speech"),
         ("ear", "transcription"),
     ]
-    for theirs, ours in [("whisper-1", "ear"), ("gpt-4o-transcribe", "ear"), ("gpt-4o", "hummer")]:
+    recognisers = dict.fromkeys(("whisper-1", "gpt-transcribe", "gpt-4o-transcribe"), "ear")
+    for theirs, ours in (recognisers | {"gpt-4o": "hummer"}).items():
         assert scripted.client.get(f"/v1/models/{theirs}").json()["id"] == ours
     assert scripted.speak().status_code == 200
     with serving(Engine(Ear())) as server:

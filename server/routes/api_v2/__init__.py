@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from stretto.engine import Engine, InputError, OverloadedError, Request, Voice
 from stretto.server.encoders import Wav
 from stretto.server.errors import RETRY_SOON, fastapi_error, json_response
-from stretto.server.names import VoiceNames
+from stretto.server.names import VoiceNames, model_named
 from stretto.server.responses import AudioResponse
 from stretto.server.routes.api_v2.fields import MEDIA, SillyTavernFields, TtsFields, clip_or_name
 from stretto.server.routes.api_v2.weights import Selection
@@ -53,7 +53,7 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
     async def tts(fields: TtsFields) -> Response:
         """Speak a text in the voice of a clip on the server, or in a stored voice."""
         fields.check()
-        model = fields.model or await selection.current()
+        model = model_named(engine, fields.model) or await selection.current()
         request = fields.request(model, await fields.voice(voices, folders))
         return AudioResponse(
             engine, request, MEDIA[fields.media_type], chunked=bool(fields.streaming_mode)
@@ -62,7 +62,6 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
     @router.get("/tts", response_class=Response)
     async def tts_by_query(fields: Annotated[TtsFields, Query()]) -> Response:
         """The same, with the fields in the query string."""
-        fields.aux_ref_audio_paths = []
         return await tts(fields)
 
     @router.post("/", include_in_schema=False)
@@ -70,7 +69,7 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
         if fields.ref_audio_path or not fields.speaker:
             return await tts(fields)
         voice = await voices.voice(fields.speaker)
-        model = fields.model or await selection.current()
+        model = model_named(engine, fields.model) or await selection.current()
         request = Request(text=fields.text, model=model, voice=voice, stream=fields.streaming)
         return AudioResponse(engine, request, Wav, chunked=fields.streaming)
 

@@ -35,13 +35,7 @@ class Raw(Encoder):
     default_rate = None
 
 
-class ZeroSizedWav(Wav):
-    """Upstream's streamed header says that there is no data."""
-
-    unknown_size = 0
-
-
-MEDIA: dict[str, type[Encoder]] = {"wav": ZeroSizedWav, "raw": Raw, "ogg": Ogg, "aac": Aac}
+MEDIA: dict[str, type[Encoder]] = {"wav": Wav, "raw": Raw, "ogg": Ogg, "aac": Aac}
 
 
 def clip_or_name(path: str, param: str, store: VoiceStore, folders: ClipFolders) -> Clip | str:
@@ -131,7 +125,9 @@ class TtsFields(BaseModel):
         # SillyTavern sends the voice's name as its transcript.
         if voice.text and (not text or self._silly_tavern_name):
             text, language = voice.text, voice.language
-        return replace(voice, text=text, language=language, auxiliary=others)
+        if others:  # they ask for cloning, so the result is never a `DefaultVoice`
+            return Voice(voice.clip, text, language, others)
+        return replace(voice, text=text, language=language)
 
     @property
     def _silly_tavern_name(self) -> str | None:

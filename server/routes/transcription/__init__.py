@@ -31,7 +31,9 @@ def routes(engine: Engine) -> APIRouter:
     async def transcriptions(
         request: Request,
         file: Annotated[UploadFile | str | None, File(description=f"Required: {FORMATS}.")] = None,
-        model: Annotated[str, Form(description="A recogniser. whisper-1 means the first.")] = "",
+        model: Annotated[
+            str, Form(description="A recogniser. OpenAI's names mean the first.")
+        ] = "",
         language: Annotated[str, Form(description="A code such as en. Default: detected.")] = "",
         prompt: Annotated[str, Form(description="Names and terms to expect.")] = "",
         response_format: Annotated[Format, Form()] = "json",
