@@ -6,13 +6,14 @@ import errno
 import json
 import logging
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Match
 from starlette.types import Receive, Scope, Send
 
@@ -120,6 +121,19 @@ def _explained(error: HTTPException, request: Request) -> HTTPException:
     return HTTPException(404, message)
 
 
+def _slash_redirect(app: FastAPI, scope: Scope) -> Response | None:
+    """To the route that a path misses by a last slash. Relative, so a proxy's prefix is kept."""
+    path = route_path(scope)
+    other = path.removesuffix("/") if path else "/"
+    changed = {**scope, "path": other, "root_path": ""}
+    if scope["type"] != "http" or all(r.matches(changed)[0] == Match.NONE for r in app.routes):
+        return None
+    name = quote(scope["path"].removesuffix("/").rpartition("/")[2])
+    target = f"../{name}" if path else f"./{name}/"
+    query = scope["query_string"].decode("latin-1")
+    return RedirectResponse(f"{target}?{query}" if query else target)
+
+
 def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Response]] = {}) -> None:
     """`shapes` has the paths whose clients expect another shape."""
 
@@ -136,9 +150,11 @@ def handle_errors(app: FastAPI, shapes: Mapping[str, Callable[[Exception], Respo
         return response
 
     async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+        if redirect := _slash_redirect(app, scope):
+            return await redirect(scope, receive, send)
         raise HTTPException(404)  # the router by itself would give a WebSocket a bare 403
 
-    app.router.default = not_found
+    app.router.default, app.router.redirect_slashes = not_found, False
     known = (InputError, LoadError, OverloadedError, StorageError, SynthesisError)
     for kind in (*known, ClientDisconnect, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, respond)

@@ -1,4 +1,4 @@
-"""The playground: one static page at `/`, and the files that it loads."""
+"""The playground: static pages at `/` and `/docs`, and the files that they load."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ MEDIA_TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
+PAGES = {"index.html": "/", "docs.html": "/docs"}
 # By URL path. They hold no secret, so a GET needs no key: the page itself asks for one.
 FILES = {
-    "/" if file.name == "index.html" else f"/playground/{file.name}": file
+    PAGES.get(file.name, f"/playground/{file.name}"): file
     for file in (Path(__file__).parent / "data").iterdir()
     if file.suffix in MEDIA_TYPES
 }

@@ -17,7 +17,7 @@ from stretto.server.transport.observe import PROBES, route_path
 
 # Anyone may GET these. Open WebUI sends no key for its listings.
 LISTINGS = ("/v1/models", "/v1/audio/models", "/v1/audio/voices", "/speakers")
-OPEN_PATHS = {"/docs", "/openapi.json", *playground.FILES, *PROBES, *LISTINGS}
+OPEN_PATHS = {"/openapi.json", *playground.FILES, *PROBES, *LISTINGS}
 STATEFUL_GETS = ("/set_gpt_weights", "/set_sovits_weights")
 
 KEY_PROTOCOL = "openai-insecure-api-key."  # a browser cannot set a WebSocket's headers
@@ -44,6 +44,8 @@ class Access:
     def _refusal(self, scope: Scope) -> Response | None:
         path, headers = route_path(scope), Headers(scope=scope)
         if scope.get("method") in ("GET", "HEAD") and path in OPEN_PATHS:
+            if path in (*LISTINGS, *PROBES) and self._may_read_by_rebinding(scope, headers):
+                return error_response(403, OTHER_ORIGIN, code="origin_not_allowed")
             return None
         if self._is_foreign(scope, headers, stateful_get=path in STATEFUL_GETS):
             return error_response(403, OTHER_ORIGIN, code="origin_not_allowed")
@@ -54,9 +56,7 @@ class Access:
 
     def _is_foreign(self, scope: Scope, headers: Headers, *, stateful_get: bool) -> bool:
         """Whether another site's page may have sent this. Programs send none of these headers."""
-        referer = ORIGIN.match(headers.get("referer", ""))
-        browser = "Mozilla/" in headers.get("user-agent", "") and "accept-language" in headers
-        page = headers.get("origin") or (referer[0] if referer and browser else None)
+        browser, page = _is_browser(headers), _page(headers)
         if "*" in self.origins or page in self.origins:
             return False
         # Browsers say so themselves, but only to https and to loopback addresses.
@@ -69,6 +69,26 @@ class Access:
             return browser and stateful_get
         forwarded = headers.get("x-forwarded-host", "").partition(",")[0].strip().lower()
         return page.partition("://")[2] not in filter(None, (host, forwarded))
+
+    def _may_read_by_rebinding(self, scope: Scope, headers: Headers) -> bool:
+        """CORS hides an open route's answer from other sites, but not from a rebound one."""
+        page = _page(headers)
+        if "*" in self.origins or page in self.origins or "sec-fetch-site" in headers:
+            return False
+        if self.key and not _key_problem(scope, headers, self.key):
+            return False
+        host = headers.get("host", "").lower()
+        return bool(page or _is_browser(headers)) and _may_be_rebound(scope, host)
+
+
+def _is_browser(headers: Headers) -> bool:
+    return "Mozilla/" in headers.get("user-agent", "") and "accept-language" in headers
+
+
+def _page(headers: Headers) -> str | None:
+    """The origin of the page that sent a request, if it says."""
+    referer = ORIGIN.match(headers.get("referer", ""))
+    return headers.get("origin") or (referer[0] if referer and _is_browser(headers) else None)
 
 
 def _may_be_rebound(scope: Scope, host: str) -> bool:

@@ -9,7 +9,7 @@ from support.sleeper import Sleeper
 from websockets.exceptions import InvalidStatus
 
 from stretto.engine import Engine
-from stretto.server.transport.access import OPEN_PATHS
+from stretto.server.transport.access import LISTINGS, OPEN_PATHS
 
 FRIEND, STRANGER = "http://friend.example:3000", "https://stranger.example"
 BROWSER = {"user-agent": "Mozilla/5.0 (X11) Firefox/140.0", "accept-language": "en"}
@@ -127,3 +127,14 @@ def test_the_weight_routes_refuse_a_page_that_hides_itself(keyless):
 def test_a_websocket_opens_only_for_an_allowed_page(keyless):
     origins = (None, keyless.url, FRIEND, STRANGER, "null")
     assert [opening(keyless, origin=origin) for origin in origins] == [101, 101, 101, 403, 403]
+
+
+@pytest.mark.parametrize("path", [*LISTINGS, "/health", "/metrics"])
+def test_a_rebound_page_cannot_read_the_names_of_voices_and_models(keyless, keyed, path):
+    for server in (keyless, keyed):
+        rebound = {"host": f"rebound.example:{server.port}"}
+        assert server.client.get(path, headers=BROWSER | rebound).status_code == 403
+        for headers in (rebound, BROWSER, BROWSER | PROXIED):
+            assert server.client.get(path, headers=headers).status_code == 200
+    with_key = BROWSER | rebound | {"authorization": "Bearer secret"}
+    assert keyed.client.get(path, headers=with_key).status_code == 200

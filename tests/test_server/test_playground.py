@@ -292,3 +292,38 @@ def test_a_key_is_asked_for_and_kept_out_of_urls_and_curl(page, tmp_path):
         press(page, "Copy as curl")
         assert KEY not in " ".join([*urls, page.url, page.locator("#curl").input_value()])
         assert len(run_curl(page, tmp_path, STRETTO_API_KEY=KEY)) == len(RAMP)
+
+
+def test_the_api_reference_runs_its_examples_with_only_this_server(page, host):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.get_by_role("link", name="API reference").click()
+
+    def opened(title):
+        route = page.locator("details", has=page.get_by_text(title, exact=True))
+        route.locator("summary").click()
+        return route
+
+    speech = opened("POST /v1/audio/speech")
+    expect(speech.locator("tr", has_text="response_format").first).to_contain_text("mp3, opus")
+    speech.get_by_role("button", name="Send").click()
+    expect(speech.locator("output")).to_contain_text("200 audio/wav")
+
+    upload = opened("POST /v1/audio/voices")
+    upload.get_by_label("name").fill("a/b")
+    clip = {"name": "clip.wav", "mimeType": "audio/wav", "buffer": wav(tone())}
+    upload.get_by_label("audio_sample").set_input_files(clip)
+    upload.get_by_role("button", name="Send").click()
+    expect(upload.locator("output")).to_contain_text('"name":"a/b"')
+    delete = opened("DELETE /v1/audio/voices/{voice}")
+    delete.get_by_label("voice").fill("a/b")
+    delete.get_by_role("button", name="Send").click()
+    expect(delete.locator("output")).to_contain_text('"deleted":true')
+    assert all(url.startswith((host.home, "blob:")) for url in asked)
+
+
+def test_a_redirect_keeps_the_prefix():
+    with site() as server:
+        for path, query in (("docs", ""), ("v1/audio/models", "?a=%26")):
+            reply = server.client.get(f"{server.home}{path}/{query}", follow_redirects=True)
+            assert reply.raise_for_status().url == server.home + path + query

@@ -6,15 +6,20 @@ export const auth = { key: "", needed: false, onRefused() {} };
 /** Relative to the page, so that it works behind a path prefix. */
 export const address = (path) => new URL(path, location.origin + location.pathname);
 
-async function call(path, options = {}) {
+/** `fetch` with the key. An answer of any status is returned. */
+export function send(path, options = {}) {
   const headers = { ...options.headers };
   if (auth.key) {
     // A header holds bytes, and the server compares them with the key's UTF-8.
     headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(auth.key))}`;
   }
-  const response = await fetch(address(path), { ...options, headers }).catch(() => {
+  return fetch(address(path), { ...options, headers }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
+}
+
+async function call(path, options) {
+  const response = await send(path, options);
   if (response.ok) return response;
   if (response.status === 401) {
     auth.needed = true;
