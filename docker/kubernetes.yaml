@@ -20,10 +20,35 @@ spec:
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
-        fsGroup: 10001
+        fsGroup: 10001 # for a ReadWriteOnce claim; CSI's default policy skips ReadWriteMany
         seccompProfile: { type: RuntimeDefault }
       tolerations:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+      initContainers:
+        - name: own-voices # gives the claim's top folder to the server's user
+          image: registry.example.com/stretto:cuda
+          # Storage that squashes root refuses chown, and may be writable all the same.
+          command: [sh, -c, "chown 10001:10001 /voices || true"]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL], add: [CHOWN] }
+          volumeMounts:
+            - { name: voices, mountPath: /voices }
+        - name: check-voices
+          image: registry.example.com/stretto:cuda
+          command:
+            - sh
+            - -c
+            - test -w /voices || { echo "User 10001 cannot write to the voices claim."; exit 1; }
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: voices, mountPath: /voices }
       containers:
         - name: stretto
           image: registry.example.com/stretto:cuda
