@@ -34,7 +34,7 @@ soak: .venv/installed-dev
 docker:
 	docker build --file docker/Dockerfile --target $(TARGET) --tag stretto:$(TARGET) .
 
-# Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy, cachetools and pytest.
+# Runs offline and installs nothing: $(PYTHON) needs torch, triton, numpy and pytest.
 gpu-check: export PYTHONPATH := $(CURDIR)/.links:$(CURDIR)/tests
 gpu-check: .links
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
+from importlib import import_module
 from typing import NamedTuple
 
 import listeners
@@ -22,7 +22,6 @@ from stretto.engine.plans import Admission
 STEPS = 96
 CUDA = torch.cuda.is_available()
 PLACE = ("cuda", torch.float16) if CUDA else ("cpu", torch.float32)
-SERVER_PACKAGES = ("aiohttp", "av", "fastapi", "uvicorn", "uvloop")
 
 
 class Family(NamedTuple):
@@ -94,13 +93,16 @@ async def on_engine(name, counts):
 def run(name, part):
     counts = FAMILIES[name].listeners if CUDA else (1,)
     if part == "engine":
-        asyncio.run(on_engine(name, counts))
-    elif missing := [package for package in SERVER_PACKAGES if not find_spec(package)]:
-        print(f"HTTP is left out, for lack of {', '.join(missing)}.")
-    else:
-        with listeners.serving(sys.executable, __file__, name, "--port", "0") as (url, _):
-            for count in sorted({counts[0], counts[-1]}):
-                listeners.over_http(url, count)
+        return asyncio.run(on_engine(name, counts))
+    try:
+        for module in ("cli", "transport.server", "bench.runs"):
+            import_module(f"stretto.server.{module}")
+    except ImportError as error:
+        return print(f"HTTP WAS NOT MEASURED: the server's packages are not all here. {error}")
+    with listeners.serving(sys.executable, __file__, name, "--port", "0") as (url, _):
+        for count in sorted({counts[0], counts[-1]}):
+            listeners.over_http(url, count)
+    return None
 
 
 def main():

@@ -1,6 +1,6 @@
 """Continuous batching for any model that meets the contract. docs/python.md is the manual."""
 
-from stretto.engine.device.forcing import plain_logits, served_logits
+from stretto.engine.device.forcing import LOGIT_TOLERANCES, plain_logits, served_logits
 from stretto.engine.engine import Engine
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.memory import DEFAULT_ROWS
@@ -16,6 +16,7 @@ from stretto.models.voice import Voice
 
 __all__ = [
     "DEFAULT_ROWS",
+    "LOGIT_TOLERANCES",
     "READER_TIMEOUT_SECONDS",
     "AudioStream",
     "Engine",

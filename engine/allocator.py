@@ -50,7 +50,7 @@ def free_rows(segment: Segment) -> None:
 
 def free(segment: Segment) -> None:
     free_rows(segment)
-    if segment.slot != NONE:
+    if segment.has_slot:
         segment.request.model.slots.give_back([segment.slot])
         segment.request.model.memory.taken -= segment.prompt.state_bytes
         segment.slot = NONE

@@ -35,9 +35,17 @@ class DeviceThread:
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     busy_since: float = math.inf
 
+    @property
+    def is_idle(self) -> bool:
+        return self.busy_since == math.inf
+
 
 class EngineCore:
-    """One run of an engine. A GPU makes tokens and audio side by side, and a CPU in turn."""
+    """One run of an engine. A GPU makes tokens and audio side by side, and a CPU in turn.
+
+    A thread with no work sleeps until it is `changed`: the decoder's by any caller or update, and
+    the vocoder's by an update.
+    """
 
     def __init__(self, scheduler: Scheduler, worker: Worker) -> None:
         self._scheduler, self._worker = scheduler, worker
@@ -49,6 +57,7 @@ class EngineCore:
             )
             for name, kinds in (roles if worker.asynchronous else {"device": ALL_KINDS}).items()
         ]
+        self._decoder, self._vocoder = self._threads[0], self._threads[-1]  # one, on a CPU
         self._filtering = ThreadPoolExecutor(1, "filter")
         self._tasks: set[asyncio.Task[None]] = set()
         scheduler.on_change = self._on_change
@@ -69,9 +78,9 @@ class EngineCore:
         run_in, in_flight = asyncio.get_running_loop().run_in_executor, Launched()
         while True:
             # A step can always be followed by another. Chunks come only of some change.
-            due = Step in thread.kinds or thread.changed.is_set()
+            may_have_work = Step in thread.kinds or thread.changed.is_set()
             thread.changed.clear()
-            plans = self._schedule(thread) if due else []
+            plans = self._schedule(thread) if may_have_work else []
             if not plans and not in_flight:
                 await self._wait_for_change(thread)
                 continue
@@ -82,7 +91,7 @@ class EngineCore:
                 self._update(*results.pop(0))
 
     def _schedule(self, thread: DeviceThread) -> list[Plan]:
-        self._worker.interrupted = False
+        self._worker.cut_steps_short = False
         plan = self._scheduler.schedule(thread.kinds)
         # A GPU is soon through a prefill, so steps are queued behind it.
         queues_steps = isinstance(plan, Prefill) and self._worker.asynchronous
@@ -97,18 +106,17 @@ class EngineCore:
         A GPU gets the new plans before the last are waited for, so it works while the host updates.
         """
         launched = [(plan, self._worker.run(plan)) for plan in plans]
-        due, later = (in_flight, launched) if self._worker.asynchronous else (launched, [])
-        return later, [(plan, wait()) for plan, wait in due]
+        awaited, later = (in_flight, launched) if self._worker.asynchronous else (launched, [])
+        return later, [(plan, wait()) for plan, wait in awaited]
 
     def _update(self, plan: Plan, outcome: Outcome, *, filtered: bool = False) -> None:
         if isinstance(plan, Vocode) and not filtered and any(c.prompt.filter for c in plan.chunks):
             return self._spawn(self._filter_and_update(plan, outcome))
         self._scheduler.update(plan, outcome)
         # While steps run, chunks wait for the next ones to end, and so make fewer, larger batches.
-        decoder, vocoder = self._threads[0], self._threads[-1]
-        decoder.changed.set()
-        if not isinstance(plan, Vocode) or decoder.busy_since == math.inf:
-            vocoder.changed.set()
+        self._decoder.changed.set()
+        if not isinstance(plan, Vocode) or self._decoder.is_idle:
+            self._vocoder.changed.set()
         return None
 
     async def _filter_and_update(self, plan: Vocode, outcome: Outcome) -> None:
@@ -117,8 +125,8 @@ class EngineCore:
 
     def _on_change(self) -> None:
         """What callers do can only give the decoder's thread something new."""
-        self._worker.interrupted = True
-        self._threads[0].changed.set()
+        self._worker.cut_steps_short = True
+        self._decoder.changed.set()
 
     async def _wait_for_change(self, thread: DeviceThread) -> None:
         deferred = self._scheduler.deferred and Prefill in thread.kinds

@@ -32,7 +32,8 @@ STARVED_SECONDS = 2.0  # background work that is this overdue keeps new streams 
 BUFFER_SECONDS = 20.0  # a request with this much audio unread starts no new segment
 IDLE_SECONDS = 0.25  # a caller has stopped reading once it is this far behind real time
 MOST_HOST_LAG = 0.035  # new streams wait while the event loop is later than this
-HOST_TURNS = 8  # of the event loop, from one of a stream's chunks to the next
+CHUNK_TURNS, PLAN_TURNS = 8, 3  # of the event loop: between a stream's chunks, and between plans
+STEP_SECONDS, MOST_STEPS = 0.015, 40  # the bounds of one plan's run of steps
 RANK = 1e9  # seconds between ranks of urgency, so that a rank outweighs any wait
 
 
@@ -97,7 +98,7 @@ def take_snapshot(
     rates = np.array([(c.prefill.each, c.step.each, c.vocoder.each) for c in costs])[models].T
 
     status, ahead = segment(Segment.status), segment(Segment.ahead)
-    has_slot, positions = segment(Segment.slot) != NONE, segment(Segment.positions)
+    has_slot, positions = segment(Segment.slot) != NONE, segment(Segment.pending_positions)
     complete = status == SegmentStatus.VOCODING.value
     decoding = (status == SegmentStatus.DECODING.value) | (
         (status == SegmentStatus.PREFILLING.value) & segment(Segment.draws)
@@ -117,12 +118,12 @@ def take_snapshot(
 
     streamed, playing = request(RequestState.streamed), request(RequestState.playing)
     played_until, unread = request(RequestState.played_until), request(RequestState.unread_seconds)
-    stopped = streamed & stopped_reading(played_until, unread, now - 2 * host_lag)
+    stopped = streamed & stopped_reading(played_until, unread, now - host_lag)
     held_back = is_held_back(unread, stopped)
     own_turn, heard = ~(ahead | waits_for_text), streamed & ~stopped
     listener = own_turn & heard & playing
     wanted = has_slot | ~held_back
-    token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.in_flight)
+    token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.steps_in_flight)
     return Snapshot(
         now, host_lag, background_due, indices, models,
         listener=listener,
@@ -161,10 +162,10 @@ def spare_seconds(s: Snapshot) -> float:
     waits, models = (s.steps_needed * s.step_cost)[order], s.models[order]
     for model in set(models.tolist()):
         work += np.maximum.accumulate(waits * (models == model))
-    return float((s.slack[order] - SAFETY * work).min()) - MARGIN_SECONDS - HOST_TURNS * s.host_lag
+    return float((s.slack[order] - SAFETY * work).min()) - MARGIN_SECONDS - CHUNK_TURNS * s.host_lag
 
 
-def streams_to_spare(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
+def stream_capacity(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
     """How many more streams of a model can be kept up with. An idle device takes at least one.
 
     Slack alone cannot tell: it grows while there is capacity, and hides an overload until late.
@@ -186,27 +187,37 @@ def streams_to_spare(s: Snapshot, costs: Sequence[CostModel], model: int) -> int
 
 
 def admission_order(s: Snapshot) -> Indices:
-    """The segments that may be prefilled now, the strongest claim first.
+    """The segments that may be prefilled now, the strongest claim first."""
+    turn, first_chunk_due = s.now >= s.background_due, (s.starting & s.working).any()
+    at_ease = not first_chunk_due and not (s.working & (s.slack < COMFORT_SECONDS)).any()
+    scores = _ranked(
+        np.where(s.listener, s.slack, s.served_at - s.now),
+        s.has_slot & (s.listener | s.starting),  # paused streams that have their next part
+        s.listener,
+        s.background & turn,
+        s.starting,
+        s.background & at_ease,
+        s.ahead & (turn or not first_chunk_due),
+    )
+    return _sorted(s.wants_prefill & (scores < inf), scores)
 
-    Paused streams that have their next part, listeners, background work if it is its turn, new
-    streams, other background work, and segments ahead of their turn.
-    """
-    resuming, turn = s.has_slot & (s.listener | s.starting), s.now >= s.background_due
-    starting = (s.starting & s.working).any()
-    pressing = starting or (s.working & (s.slack < COMFORT_SECONDS)).any()
-    ranks = np.full(len(s.indices), 5.0 if turn or not starting else inf)
-    ranks[s.background] = 2 if turn else inf if pressing else 4
-    ranks[s.starting], ranks[s.listener], ranks[resuming] = 3, 1, 0
-    scores = RANK * ranks + np.where(s.listener, s.slack, s.served_at - s.now)
-    return _sorted(s.wants_prefill & (ranks < inf), scores)
+
+def has_time_to_prefill(
+    s: Snapshot, i: int, cost: float, spare: float, *, joins_batch: bool
+) -> bool:
+    """Whether to admit segment `i`, which brings its batch to this cost."""
+    if joins_batch and cost > BATCH_SECONDS:
+        return False
+    if cost <= spare or (s.has_slot[i] and not s.background[i]):  # A stream under way goes on.
+        return True
+    if joins_batch:
+        return bool(s.listener[i])
+    # Waiting helps nobody if this is the most urgent listener, or if no listener can be served.
+    return bool(s.listener[i] and i == s.slack.argmin()) or not (s.listener & s.working).any()
 
 
 def urgency(s: Snapshot) -> Numbers:
-    """For tokens and audio. The lowest goes first, and infinity not at all.
-
-    Listeners, if serving another would make one late; background work, if it is its turn; first
-    chunks; listeners short of comfort; and the rest, in turn.
-    """
+    """For tokens and audio. The lowest goes first, and infinity not at all."""
     turn, spare = s.now >= s.background_due, spare_seconds(s)
     # A background chunk can be a whole segment. It waits until it harms nobody.
     longest = spare if (s.listener & s.working).any() else inf
@@ -214,9 +225,13 @@ def urgency(s: Snapshot) -> Numbers:
         longest = min(longest, BATCH_SECONDS / 5)
     eligible = s.working & ~s.ahead & ~(s.background & s.has_chunk & (s.chunk_cost > longest))
 
-    ranks = np.where(s.starting, 2, np.where(s.background & turn, 1, 4))
-    scores = np.where(
-        s.slack < COMFORT_SECONDS, 3 * RANK + s.slack, RANK * ranks + (s.served_at - s.now)
+    short_of_comfort = s.slack < COMFORT_SECONDS
+    scores = _ranked(
+        np.where(short_of_comfort, s.slack, s.served_at - s.now),
+        s.background & turn,
+        s.starting,
+        short_of_comfort,
+        eligible,
     )
     scores[~eligible] = inf
     first = scores.argmin()
@@ -224,7 +239,18 @@ def urgency(s: Snapshot) -> Numbers:
         cost = s.chunk_cost[first] * (START_CHUNKS if s.starting[first] else 1)
     else:
         cost = s.step_cost[first]
-    return np.where(s.listener & eligible, s.slack, scores) if cost > spare else scores
+    # If serving the first would make a listener late, every listener comes before it.
+    return np.where(s.listener & eligible, s.slack - RANK, scores) if cost > spare else scores
+
+
+def steps_to_take(s: Snapshot, members: Flags, wanted: float) -> int:
+    """For one plan of a batch, whose most urgent segment wants this many."""
+    steps_a_second = 1 / (s.step_cost[members.argmax()] or inf)
+    # In a crowd someone always needs just one more, and each plan costs the host the same.
+    steps = min(max(wanted, np.count_nonzero(members) / 2), STEP_SECONDS * steps_a_second)
+    # The device has to stay busy for as long as a late host takes to make the next plan.
+    steps = max(steps, PLAN_TURNS * s.host_lag * steps_a_second)
+    return max(1, int(min(steps, s.steps_left[members].max(), MOST_STEPS)))
 
 
 def vocoder_batch(s: Snapshot, scores: Numbers, first: int) -> Indices:
@@ -238,3 +264,11 @@ def vocoder_batch(s: Snapshot, scores: Numbers, first: int) -> Indices:
 def _sorted(chosen: Flags, keys: Numbers) -> Indices:
     found = chosen.nonzero()[0]
     return found[keys[found].argsort(kind="stable")]
+
+
+def _ranked(within: Numbers, *ranks: Flags) -> Numbers:
+    """Scores by the first rank that each is in, and then by `within`. Infinite if it is in none."""
+    scores = np.full(len(within), inf)
+    for rank in reversed(range(len(ranks))):
+        scores[ranks[rank]] = RANK * rank
+    return scores + within

@@ -84,7 +84,6 @@ class Engine:
         """Start the loop. The first time, also check the GPU path and warm every model."""
         if self._core:
             raise RuntimeError("The engine is already running.")
-        self._models.start()
         hand_over(self._worker.device)
         self._core = EngineCore(self._scheduler, self._worker)
         self._inputs = InputProcessor(self._scheduler, self._models, self._worker.device)
@@ -102,6 +101,7 @@ class Engine:
             self._core = None
             self._scheduler.abort_all(SynthesisError("The engine was stopped."))
             await asyncio.gather(self._inputs.stop(), self._transcriber.stop())
+            await self._models.stop()
             await core.stop()
 
     async def __aenter__(self) -> Self:

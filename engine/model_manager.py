@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stretto.engine.device.model_runner import Worker
-from stretto.engine.errors import OverloadedError
+from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.memory import MIB, Budget
 from stretto.engine.sequence import ModelState, Pool, StateMemory
 from stretto.kernels.cache import CacheShape
@@ -45,8 +46,12 @@ class LoadedModel:
     model: Model
     state: ModelState
     leases: set[Lease] = field(default_factory=set)
-    used_at: float = 0.0
+    used_at: float = field(default_factory=time.monotonic)
     draining: bool = False  # another model is waiting for its memory, so new requests wait too
+
+    def lease(self) -> Lease:
+        self.leases.add(lease := Lease(self))
+        return lease
 
     @property
     def is_idle(self) -> bool:
@@ -77,7 +82,10 @@ class ModelManager:
         self._thread = DeviceThreads("loading", worker.device, background=True)
         self._rows: dict[CacheShape, Pool] = {}
         self._memory = StateMemory()
-        self._last_size = self._waiting = 0
+        self._last_size = 0  # of the model loaded last
+        self._turn = asyncio.Lock()
+        self._loads: dict[str, asyncio.Task[None]] = {}
+        self._waiters: dict[str, list[asyncio.Future[Lease]]] = defaultdict(list)
         self.catalog = self._discover()  # the specs of the models that can be loaded on demand
         self.on_demand: dict[str, LoadedModel] = {}
 
@@ -94,12 +102,19 @@ class ModelManager:
         self.pinned = {name: self._install(name, model) for name, model in speakers.items()}
         self.decodings = {name: self._install(name, model) for name, model in decodings.items()}
         self._recount()
-        self.start()
 
-    def start(self) -> None:
-        """Tie the manager to the running loop."""
-        self._turn = asyncio.Lock()
-        self._loading: dict[str, asyncio.Task[LoadedModel]] = {}
+    async def stop(self) -> None:
+        """End the loads under way, and whatever else is tied to this event loop."""
+        for load in (loads := list(self._loads.values())):
+            load.cancel()
+        await asyncio.gather(*loads, return_exceptions=True)
+        self._loads, self._turn = {}, asyncio.Lock()
+        for name in list(self._waiters):
+            self._answer(name, SynthesisError("The engine was stopped."))
+        for loaded in self.loaded:
+            loaded.leases.clear()
+        if loads:
+            await self._drop_unloaded()
 
     @property
     def loaded(self) -> list[LoadedModel]:
@@ -135,8 +150,11 @@ class ModelManager:
             raise UnknownNameError.among("model", name, self.recognisers)
         return name, self.recognisers[name]
 
-    async def acquire(self, name: str | None) -> Lease:
-        """A lease on a speech model, which is loaded if need be. None is the first."""
+    async def acquire(self, name: str | None, *, resuming: bool = False) -> Lease:
+        """A lease on a speech model, which is loaded if need be. None is the first.
+
+        A request that is `resuming` has been accepted, so a full queue does not refuse it.
+        """
         name = next(iter(self.names), None) if name is None else name
         if name is None or name in self.recognisers:
             advice = f"These can: {', '.join(self.names)}." if self.names else "No model here can."
@@ -147,10 +165,20 @@ class ModelManager:
         loaded = self.pinned.get(name) or self.on_demand.get(name)
         if loaded is None and name not in self.catalog:
             raise UnknownNameError.among("model", name, self.names)
-        while loaded is None or loaded.draining:
-            loaded = await self._wait_for_load(name)
-        loaded.leases.add(lease := Lease(loaded))
-        return lease
+        if loaded and not loaded.draining:
+            return loaded.lease()
+        waiting = sum(not each.done() for waiters in self._waiters.values() for each in waiters)
+        if waiting > self._max_waiting and not resuming:
+            raise OverloadedError(f"{waiting} requests are waiting for models to load.")
+        self._waiters[name].append(waiter := asyncio.get_running_loop().create_future())
+        if name not in self._loads:
+            self._loads[name] = asyncio.create_task(self._load_on_demand(name))
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            if waiter.done() and not waiter.cancelled() and not waiter.exception():
+                self.release(waiter.result())
+            raise
 
     def release(self, lease: Lease) -> None:
         lease.loaded.leases.discard(lease)
@@ -162,71 +190,69 @@ class ModelManager:
         self._budget.graph_bytes[loaded.model.spec.cache] = runner.graph_bytes
         self._recount()
 
-    async def _wait_for_load(self, name: str) -> LoadedModel:
-        if self._waiting > self._max_waiting:
-            raise OverloadedError(f"{self._waiting} requests are waiting for models to load.")
-        if name not in self._loading:
-            self._loading[name] = asyncio.create_task(self._load_on_demand(name))
-        self._waiting += 1
-        try:
-            return await asyncio.shield(self._loading[name])
-        finally:
-            self._waiting -= 1
-
-    async def _load_on_demand(self, name: str) -> LoadedModel:
+    async def _load_on_demand(self, name: str) -> None:
         """One model loads at a time, in the order asked for, away from the device's threads."""
-        try:
-            async with self._turn:
+        async with self._turn:
+            try:
                 if name not in self.on_demand:  # or it was draining, and another made way
                     self.on_demand[name] = await self._bring_in(name)
                     self._recount()
-                # Those who waited take their leases before the next load looks for an idle model.
-                loaded = self.on_demand[name]
-                loaded.leases.add(lease := Lease(loaded))
-                asyncio.get_running_loop().call_later(EVICTION_POLL_SECONDS, self.release, lease)
-                return loaded
-        finally:
-            del self._loading[name]
+                self._answer(name, self.on_demand[name])
+            except Exception as error:
+                self._answer(name, error)
+            del self._loads[name]
+
+    def _answer(self, name: str, result: LoadedModel | Exception) -> None:
+        """Waiters get their leases at once, before the next load can look for an idle model."""
+        for waiter in self._waiters.pop(name):
+            if waiter.done():  # cancelled
+                continue
+            if isinstance(result, Exception):
+                waiter.set_exception(result)
+            else:
+                waiter.set_result(result.lease())
 
     async def _bring_in(self, name: str) -> LoadedModel:
         budget = self._budget
         # Its size is known only afterwards, but fine-tunes are much alike.
-        await self._make_room(lambda: budget.used(self._specs()) + self._last_size)
+        await self._evict_until_it_fits(lambda: budget.used(self._specs()) + self._last_size)
         model = await self._off_loop(self._load, self.catalog[name])
         if isinstance(model, Recogniser):
             raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
         pinned = [each.model.spec for each in (*self.pinned.values(), *self.decodings.values())]
         budget.fit([*pinned, model.spec], CACHE_SHARE)
-        await self._make_room(lambda: budget.used([*self._specs(), model.spec]))
+        await self._evict_until_it_fits(lambda: budget.used([*self._specs(), model.spec]))
         loaded = await self._off_loop(self._install, name, model)
         await self.capture_graphs(loaded)
         self._last_size = budget.own_bytes(model.spec)
         return loaded
 
-    async def _make_room(self, needed: Callable[[], int]) -> None:
+    async def _evict_until_it_fits(self, needed: Callable[[], int]) -> None:
         """Unload idle models, least recently used first. With none, wait for any to fall idle."""
-        while self.on_demand and needed() > self._budget.limit:
-            by_age = sorted(self.on_demand.values(), key=lambda loaded: loaded.used_at)
-            if idle := next((loaded for loaded in by_age if loaded.is_idle), None):
-                await self._unload(idle)
-                continue
-            if not any(loaded.draining for loaded in by_age):
-                by_age[0].draining = True  # or steady requests would keep every model busy
-            await asyncio.sleep(EVICTION_POLL_SECONDS)
-        for loaded in self.on_demand.values():
-            loaded.draining = False
+        try:
+            while self.on_demand and needed() > self._budget.limit:
+                by_age = sorted(self.on_demand.values(), key=lambda loaded: loaded.used_at)
+                if idle := next((loaded for loaded in by_age if loaded.is_idle), None):
+                    await self._unload(idle)
+                    continue
+                if not any(loaded.draining for loaded in by_age):
+                    by_age[0].draining = True  # or steady requests would keep every model busy
+                await asyncio.sleep(EVICTION_POLL_SECONDS)
+        finally:
+            for loaded in self.on_demand.values():
+                loaded.draining = False
 
     async def _unload(self, loaded: LoadedModel) -> None:
-        state, shape = loaded.state, loaded.state.spec.cache
-        del self.on_demand[state.name]
+        del self.on_demand[loaded.state.name], loaded.model
         for lease in list(loaded.leases):
             lease.suspend()
-        del loaded.model
-        if all(spec.cache != shape for spec in self._specs()):
-            del self._rows[shape]
-        await self._off_loop(self._worker.remove, state)
+        await self._drop_unloaded()
+        log.info("Unloaded %r.", loaded.state.name)
+
+    async def _drop_unloaded(self) -> None:
+        await self._off_loop(self._worker.keep_only, [loaded.state for loaded in self.loaded])
+        self._rows = {each.state.spec.cache: each.state.rows for each in self.loaded}
         self._recount()
-        log.info("Unloaded %r.", state.name)
 
     def _budget_recognisers(self, decodings: Iterable[Model], share: float) -> None:
         budget, recognisers = self._budget, self.recognisers.values()

@@ -42,7 +42,7 @@ class Prefill(Plan):
 
 @dataclass(eq=False, kw_only=True)
 class Step(Plan):
-    segments: Ints  # their indices
+    segment_indices: Ints
     rows: Ints
     steps: int  # the most to take; on a CPU, a new request cuts them short
 
@@ -55,7 +55,9 @@ class Vocode(Plan):
 
 @dataclass(eq=False)
 class Outcome:
+    """Keys are places in the plan's `segments`."""
+
     seconds: float = 0.0
-    failures: dict[int, Exception] = field(default_factory=dict)  # by segment; all of a step is 0
+    failures: dict[int, Exception] = field(default_factory=dict)  # a step's is at 0
     tokens: Ints | None = None  # [steps, rows, the codes and then whether the row stopped]
-    audio: dict[int, tuple[Audio, float]] = field(default_factory=dict)  # by segment, with its peak
+    audio: dict[int, tuple[Audio, float]] = field(default_factory=dict)  # each with its peak

@@ -15,19 +15,19 @@ LEAD_SHARE, LONGEST_LEAD_SECONDS = 0.25, 1.0
 def deliver(segment: Segment, audio: Audio, now: float, host_lag: float, *, last: bool) -> None:
     """Pass a chunk on to the request's reader, with those that were held, or hold it too."""
     request, rate = segment.request, segment.request.model.spec.sample_rate
-    segment.held.append(audio)
-    samples = sum(map(len, segment.held))
+    segment.unsent.append(audio)
+    samples = sum(map(len, segment.unsent))
     if not last and (not samples or _must_hold(segment, samples / rate, host_lag)):
-        segment.held[-1] = audio.copy()  # a view would keep its whole batch alive
+        segment.unsent[-1] = audio.copy()  # a view would keep its whole batch alive
         return
     segment.sent, timestamp = segment.sent + samples, None
     if last:
         end = request.samples + samples
         timestamp = Timestamp((end - segment.sent) / rate, end / rate, *segment.text_span)
-        segment.held.append(np.zeros(segment.prompt.pause_samples, np.float32))
+        segment.unsent.append(np.zeros(segment.prompt.pause_samples, np.float32))
     # NumPy's own copy would give up the GIL, and the event loop would then have to wait for it.
-    audio = np.frombuffer(bytearray().join(each.data for each in segment.held), np.float32)
-    segment.held = []
+    audio = np.frombuffer(bytearray().join(each.data for each in segment.unsent), np.float32)
+    segment.unsent = []
 
     if not request.output:
         if request.playing and request.played_until < now:
@@ -53,8 +53,11 @@ def stopped_reading(request: RequestState, now: float) -> bool:
     return request.streamed and behind
 
 
-def is_held_back(request: RequestState, now: float) -> bool:
-    return deadlines.is_held_back(request.unread_seconds, stopped_reading(request, now))
+def is_unattended(request: RequestState, now: float) -> bool:
+    """Whether it is held back, and nobody is playing what it has."""
+    stopped = stopped_reading(request, now)
+    held_back = deadlines.is_held_back(request.unread_seconds, stopped)
+    return held_back and (stopped or not request.streamed)
 
 
 def _must_hold(segment: Segment, seconds: float, host_lag: float) -> bool:
@@ -62,5 +65,5 @@ def _must_hold(segment: Segment, seconds: float, host_lag: float) -> bool:
     request = segment.request
     if request.guarded and not (request.streamed and segment.audible):
         return True
-    lead = max(LEAD_SHARE * (request.queued_seconds or 0), deadlines.HOST_TURNS * host_lag)
+    lead = max(LEAD_SHARE * (request.queued_seconds or 0), deadlines.CHUNK_TURNS * host_lag)
     return request.streamed and not request.samples and seconds < min(lead, LONGEST_LEAD_SECONDS)

@@ -16,10 +16,10 @@ import numpy as np
 
 from stretto.engine import allocator, deadlines, guard, playback
 from stretto.engine.allocator import Resource
-from stretto.engine.deadlines import BATCH_SECONDS, Numbers, Snapshot
+from stretto.engine.deadlines import MOST_STEPS, Numbers, Snapshot
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
-from stretto.engine.sequence import NONE, ModelState, RequestState, Segment, Timestamp
+from stretto.engine.sequence import ModelState, RequestState, Segment, Timestamp
 from stretto.engine.sequence import SegmentStatus as Status
 from stretto.engine.table import Table
 from stretto.kernels.noise import derive_key
@@ -27,7 +27,6 @@ from stretto.models.contract import Audio, Chunk, Prompt
 
 log = logging.getLogger(__name__)
 
-STEP_SECONDS, MOST_STEPS = 0.015, 40  # the bounds of one plan's run of steps
 BACKGROUND_REST = 4  # its next turn comes after this many times as long as its last one took
 PREEMPT_SECONDS = 0.5  # a segment that has waited this long for text gives way to others
 READER_TIMEOUT_SECONDS = 600.0
@@ -67,27 +66,26 @@ class Scheduler:
         if request.model not in self._models:
             self._register(request.model)
         segment = Segment(request, prompt, key)
-        segment.request_index, segment.model_index = (
-            request.index,
-            self._models.index(request.model),
-        )
-        most = request.sampling.max_new_tokens
-        plausible = prompt.most_tokens if request.guarded else None
-        segment.ahead, segment.limit = bool(request.segments), min(most, limit or plausible or most)
-        self._set_part(segment, prompt)
-        self._set_chunk(segment)
+        segment.request_index = request.index
+        segment.model_index = self._models.index(request.model)
+        segment.ahead = bool(request.segments)
+        segment.limit = request.sampling.max_new_tokens
+        if bound := limit or (request.guarded and prompt.most_tokens):
+            segment.limit = min(segment.limit, bound)
+        segment.set_part(prompt)
+        segment.set_next_chunk()
         self._segments.add(segment)
         request.segments.append(segment)
         self.on_change()
 
-    def text_arrived(self, request: RequestState) -> None:
-        """A gap while the caller was writing is no stall: the stream starts anew."""
+    def forgive_gap(self, request: RequestState) -> None:
+        """More text has come. A gap while the caller was writing is no stall, but a new start."""
         if all(segment.status is Status.PAUSED for segment in request.segments):
             request.playing &= request.played_until + request.unread_seconds > self.clock()
 
-    def text_written(self, request: RequestState) -> None:
-        """A paused segment may now have its next part."""
-        if request.segments:
+    def offer_text(self, request: RequestState) -> None:
+        """More text has been read, so a paused segment may now have its next part."""
+        if request.segments and request.segments[0].status is Status.PAUSED:
             self._take_part(request.segments[0])
             self.on_change()
 
@@ -98,12 +96,12 @@ class Scheduler:
 
     def read(self, request: RequestState) -> tuple[Audio, Timestamp | None]:
         now = self.clock()
-        if request.segments and request.segments[0].slot == NONE:
-            self.on_change()  # It may have been held back.
-        if not request.segments or request.segments[0].slot == NONE:
-            request.progressed.set()
+        if not request.segments or not request.segments[0].has_slot:  # It may have been held back.
             # A caller who comes back queues like a newcomer, since others may have its share.
-            request.playing &= not playback.stopped_reading(request, now - 2 * self.host_lag)
+            request.playing &= not playback.stopped_reading(request, now - self.host_lag)
+            request.progressed.set()
+            if request.segments:
+                self.on_change()
         return playback.read(request, now)
 
     def suspend(self, request: RequestState) -> int:
@@ -128,7 +126,7 @@ class Scheduler:
     def abort_absent_readers(self) -> None:
         now = self.clock()
         for request in [r for r in self.running if now - r.read_at > READER_TIMEOUT_SECONDS]:
-            if playback.is_held_back(request, now):
+            if playback.is_unattended(request, now):
                 self.abort(request, SynthesisError("The client stopped reading."))
 
     # Scheduling
@@ -169,49 +167,41 @@ class Scheduler:
         """Admit the segment with the strongest claim, and those of its model that fit with it."""
         plan: Prefill | None = None
         spare, costs = deadlines.spare_seconds(s), [model.costs for model in self._models]
-        can_wait, most_urgent = (s.listener & s.working).any(), s.slack.argmin()
         new_streams: dict[int, int] = {}  # how many more may start, by model
-        awaited: set[Resource] = set()
-        cost = background = 0.0
-        for at in deadlines.admission_order(s).tolist():
-            segment, index = self._segments.records[s.indices[at]], int(s.models[at])
-            model, is_new = self._models[index], s.starting[at] and not s.has_slot[at]
-            if is_new and index not in new_streams:
-                new_streams[index] = deadlines.streams_to_spare(s, costs, index)
-            if (plan and model is not plan.model) or (is_new and not new_streams[index]):
+        reserved: set[Resource] = set()  # what stronger claims are waiting for
+        cost = background_cost = 0.0
+        for i in deadlines.admission_order(s).tolist():
+            segment, index = self._segments.records[s.indices[i]], int(s.models[i])
+            model, is_new_stream = self._models[index], s.starting[i] and not s.has_slot[i]
+            if is_new_stream and index not in new_streams:
+                new_streams[index] = deadlines.stream_capacity(s, costs, index)
+            if (plan and model is not plan.model) or (is_new_stream and not new_streams[index]):
                 continue
-            if not s.has_slot[at] and not self._make_room(segment, s, at, awaited):
+            if not s.has_slot[i] and not self._fits_after_preempting(segment, s, i, reserved):
                 continue
-
-            # Listeners that are being served come first, unless this is one who is more urgent.
-            cost += s.prefill_cost[at]
-            urgent = s.listener[at] and (plan is not None or at == most_urgent)
-            urgent |= s.has_slot[at] and not s.background[at]
-            if (plan and cost > BATCH_SECONDS) or (
-                cost > spare and (can_wait or plan) and not urgent
-            ):
+            cost += s.prefill_cost[i]
+            if not deadlines.has_time_to_prefill(s, i, cost, spare, joins_batch=plan is not None):
                 break
-            alone = not (s.decoding & (s.models == index)).any() if plan is None else plan.alone
-            plan = plan or Prefill(model, self._plans, alone=alone)
+
+            if plan is None:
+                plan = Prefill(model, self._plans, alone=not s.decoding[s.models == index].any())
             plan.admissions.append(self._admit(segment))
             plan.segments.append(segment)
-            if is_new:
+            if is_new_stream:
                 new_streams[index] -= 1
-            background += s.prefill_cost[at] * (s.background[at] or s.ahead[at])
-            plan.background_share = background / cost if cost else 0
+            if s.background[i] and cost:
+                background_cost += s.prefill_cost[i]
+                plan.background_share = background_cost / cost
         return plan
 
     def _schedule_step(self, s: Snapshot, first: int, wanted: float) -> Step:
         model, members = self._models[s.models[first]], s.decoding & (s.models == s.models[first])
         indices = s.indices[members]
-        # In a crowd someone always needs just one more. A late host has to keep the device fed.
-        rate, lag = 1 / (model.costs.step.each or inf), 3 * s.host_lag
-        wanted = max(min(max(wanted, len(indices) // 2), STEP_SECONDS * rate), lag * rate)
-        steps = max(1, int(min(wanted, s.steps_left[members].max(), MOST_STEPS)))
-        self._segments[Segment.in_flight][indices] += steps
+        steps = deadlines.steps_to_take(s, members, wanted)
+        self._segments[Segment.steps_in_flight][indices] += steps
         rows = np.isin(model.rows.owners, indices, kind="table").nonzero()[0]
         share = float(s.background[first])
-        return Step(model, self._plans, share, segments=indices, rows=rows, steps=steps)
+        return Step(model, self._plans, share, segment_indices=indices, rows=rows, steps=steps)
 
     def _schedule_vocode(self, s: Snapshot, scores: Numbers, first: int) -> Vocode | None:
         batch = deadlines.vocoder_batch(s, scores, first)
@@ -235,21 +225,23 @@ class Scheduler:
                 plan.chunks.append(chunk)
         return plan if plan.chunks else None
 
-    def _make_room(self, segment: Segment, s: Snapshot, at: int, awaited: set[Resource]) -> bool:
+    def _fits_after_preempting(
+        self, segment: Segment, s: Snapshot, i: int, reserved: set[Resource]
+    ) -> bool:
         """Whether a waiting segment fits, after preempting those that have long waited for text.
 
-        If it does not, what it is short of is `awaited`, and no weaker claim may take from that.
+        If it does not, what it is short of is `reserved`, and no weaker claim may take from that.
         """
-        in_turn = next(each for each in segment.request.segments if each.slot == NONE)
-        if segment is not in_turn or awaited.intersection(allocator.resources(segment)):
+        in_turn = next(each for each in segment.request.segments if not each.has_slot)
+        if segment is not in_turn or reserved.intersection(allocator.resources(segment)):
             return False
         if segment.ahead:  # One that would only pause gains nothing by an early start.
             return not (segment.prompt.sequel or allocator.shortage(segment, background=True))
-        while short := allocator.shortage(segment, background=s.background[at]):
+        while short := allocator.shortage(segment, background=s.background[i]):
             paused = map(self._segments.records.__getitem__, s.indices[s.waits_for_text].tolist())
             victim = allocator.longest_paused(paused, short)
             if victim is None or s.now - victim.paused_at < PREEMPT_SECONDS:
-                awaited.update(filter(None, [allocator.shortage(segment, background=False)]))
+                reserved.update(filter(None, [allocator.shortage(segment, background=False)]))
                 return False
             self._preempt(victim)
         return True
@@ -264,14 +256,18 @@ class Scheduler:
             request.queued_seconds = self.clock() - request.served_at
             request.progressed.set()
         generated, longest = segment.generated, max(span.length for span in part.spans)
-        past = segment.prompt_positions + generated if segment.rows else 0
+        past = segment.prefilled_positions + generated if segment.rows else 0
         if not segment.rows:
             allocator.allocate(segment)
-        segment.prompt_positions = past + longest - generated
-        segment.limit = min(segment.limit, model.spec.cache.columns - segment.prompt_positions)
-        segment.status, segment.prefilled_in, segment.in_flight = Status.PREFILLING, self._plans, 0
+        segment.prefilled_positions = past + longest - generated
+        segment.limit = min(segment.limit, model.spec.cache.columns - segment.prefilled_positions)
+        segment.status, segment.prefilled_in, segment.steps_in_flight = (
+            Status.PREFILLING,
+            self._plans,
+            0,
+        )
         segment.draws, segment.text_span = part.draws, part.text_span
-        self._set_part(segment, None)
+        segment.set_part(None)
         return Admission(part, tuple(segment.rows), request.sampling, segment.key, past, generated)
 
     def _preempt(self, segment: Segment) -> None:
@@ -279,7 +275,7 @@ class Scheduler:
         segment.saved_tokens = segment.tokens.copy()
         segment.revocode_until = max(segment.revocode_until, segment.vocoded)
         segment.vocoded, segment.chunks, segment.filter = 0, 0, None
-        self._set_chunk(segment)
+        segment.set_next_chunk()
         allocator.free(segment)
 
     def _remove(self, segment: Segment, status: Status) -> None:
@@ -332,10 +328,9 @@ class Scheduler:
         """DECODING -> VOCODING at the last token, or PAUSED if it stops only for its next part"""
         table, model = self._segments, plan.model
         # A segment may have stopped, or left its index to another, since the plan was made.
-        current = table[Segment.status][plan.segments] == Status.DECODING.value
-        indices = plan.segments[
-            current & (table[Segment.prefilled_in][plan.segments] < plan.number)
-        ]
+        indices = plan.segment_indices
+        indices = indices[table[Segment.status][indices] == Status.DECODING.value]
+        indices = indices[table[Segment.prefilled_in][indices] < plan.number]
         if outcome.tokens is None:  # No row can be trusted after half a step.
             for request in {table.records[index].request for index in indices.tolist()}:
                 self._end(request, outcome.failures[0])
@@ -346,13 +341,14 @@ class Scheduler:
 
         names = Segment.first_row, Segment.slot, Segment.generated, Segment.limit
         rows, slots, before, limits = (column(name).astype(np.intp) for name in names)
-        drawn = outcome.tokens[:, plan.rows.searchsorted(rows)]
+        drawn = outcome.tokens[:, plan.rows.searchsorted(rows)]  # [steps, segments, codes + 1]
+        # A row rides on to the end of the plan. What it draws past its limit lands on one place.
         places = np.minimum(before + np.arange(steps)[:, None], limits)
         model.tokens[slots, places] = drawn[..., :-1]
-        lengths = np.where(drawn[..., -1], places, limits + steps).min(axis=0)
-        stopped = (lengths < before + steps) | (limits <= before + steps)
-        table[Segment.generated][indices] = np.minimum(np.minimum(lengths, limits), before + steps)
-        table[Segment.in_flight][indices] -= plan.steps
+        ends = np.where(drawn[..., -1], places, limits).min(axis=0)  # its first stop, or its limit
+        stopped = ends <= before + steps
+        table[Segment.generated][indices] = np.minimum(ends, before + steps)
+        table[Segment.steps_in_flight][indices] -= plan.steps
 
         for segment in [table.records[index] for index in indices[stopped].tolist()]:
             if segment.status is not Status.DECODING:  # its request has just failed
@@ -386,10 +382,10 @@ class Scheduler:
             if chunk.stop > segment.revocode_until:
                 playback.deliver(segment, audio, now, self.host_lag, last=chunk.last)
             if chunk.last:
-                costs.speech.record(chunk.stop * segment.token_seconds, segment.prompt_positions)
+                costs.speech.record(chunk.stop * segment.token_seconds, segment.prefilled_positions)
                 self._finish(request)
             else:
-                self._set_chunk(segment)
+                segment.set_next_chunk()
 
     def _finish(self, request: RequestState) -> None:
         self._remove(request.segments.popleft(), Status.FINISHED)
@@ -432,30 +428,20 @@ class Scheduler:
             return None
         if (part := sequel.take(segment.tokens)) is None:
             return None
-        used = segment.prompt_positions + segment.generated
+        used = segment.prefilled_positions + segment.generated
         if used + part.spans[0].length >= request.model.spec.cache.columns:
             return self._end(
                 request, SynthesisError("A segment has outgrown its row of the cache.")
             )
         if not segment.rows:
             segment.status, part = Status.WAITING, sequel.recompute(segment.tokens)
-        return self._set_part(segment, part)
+        return segment.set_part(part)
 
     def _register(self, model: ModelState) -> None:
         """It takes the index of a model with no segment, which may have been unloaded."""
         used = {segment.model_index for segment in self._segments.records.values()}
         index = min(set(range(len(self._models) + 1)) - used)
         self._models[index : index + 1] = [model]
-
-    def _set_part(self, segment: Segment, part: Prompt | None) -> None:
-        segment.part = part
-        segment.positions = sum(span.length for span in part.spans) if part else 0
-
-    def _set_chunk(self, segment: Segment) -> None:
-        cadence = segment.prompt.cadence
-        streamed_size = cadence.sizes[min(segment.chunks, len(cadence.sizes) - 1)]
-        segment.chunk_size = streamed_size if segment.request.streamed else max(cadence.sizes)
-        segment.chunk_context = 0 if segment.chunks else cadence.context
 
 
 def _work_seconds(chunk: Chunk) -> float:

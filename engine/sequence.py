@@ -26,7 +26,9 @@ class SegmentStatus(IntEnum):
     WAITING = 0  # for cache rows and a vocoder slot
     PREFILLING = 1  # a part of its prompt is on the device
     DECODING = 2  # it gets a token in every step of its model; chunks are vocoded meanwhile
-    PAUSED = 3  # between two parts of its prompt, outside the batch
+    # Between two parts of its prompt, outside the batch. It has a `part` once the text has come,
+    # and no rows or slot if it has been preempted.
+    PAUSED = 3
     VOCODING = 4  # it has all its tokens, and has given its rows back
     FINISHED = 5
     ABORTED = 6
@@ -131,14 +133,14 @@ class Segment(Record):
     first_row = Column(int)  # the one that its tokens come from
 
     # Prefill
-    positions = Column(int)  # of `part`
+    pending_positions = Column(int)  # of `part`
     draws = Column(bool)  # tokens follow the part that was prefilled last
     prefilled_in = Column(int)  # that plan's number
     paused_at = Column(float)
 
     # Decoding, in tokens
     generated = Column(int)
-    in_flight = Column(int)  # steps that are scheduled, and whose results have not come
+    steps_in_flight = Column(int)  # steps that are scheduled, and whose results have not come
     limit = Column(int)
 
     # Vocoding, in tokens
@@ -156,16 +158,30 @@ class Segment(Record):
         self.incremental = request.streamed or prompt.cadence.piecemeal
         self.rows: list[int] = []
         self.part: Prompt | None = None  # what the next prefill reads: the prompt, or a later part
-        self.prompt_positions = 0  # prefilled so far
+        self.prefilled_positions = 0  # prefilled so far
         self.text_span = prompt.text_span
         self.chunks = 0  # vocoded so far
         self.filter: Filter | None = None
-        self.held: list[Audio] = []  # vocoded, and not yet passed on
+        self.unsent: list[Audio] = []  # vocoded, and not yet passed on
         self.sent = 0  # samples
         self.audible = False
         # After a preemption: its tokens, and how many of them already have their audio.
         self.saved_tokens: Ints | None = None
         self.revocode_until = 0
+
+    def set_part(self, part: Prompt | None) -> None:
+        self.part = part
+        self.pending_positions = sum(span.length for span in part.spans) if part else 0
+
+    def set_next_chunk(self) -> None:
+        cadence = self.prompt.cadence
+        streamed_size = cadence.sizes[min(self.chunks, len(cadence.sizes) - 1)]
+        self.chunk_size = streamed_size if self.request.streamed else max(cadence.sizes)
+        self.chunk_context = 0 if self.chunks else cadence.context
+
+    @property
+    def has_slot(self) -> bool:
+        return self.slot != NONE
 
     @property
     def tokens(self) -> Ints:

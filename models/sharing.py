@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
-from cachetools import LRUCache
 
 from stretto.models.threads import DeviceThreads, thread_device
 
@@ -47,19 +46,13 @@ class Recent(Generic[Value]):
     """The values of the keys used last. Callers that miss take turns, and never delay a hit."""
 
     def __init__(self, size: int) -> None:
-        self._values: LRUCache[Hashable, Value] = LRUCache(size)
-        self._reading, self._making = threading.Lock(), threading.Lock()
+        # A key's list gets its value once that is made.
+        self._cell: Callable[[Hashable], list[Value]] = lru_cache(size)(lambda _: [])
+        self._making = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        if (value := self._find(key)) is not None:
-            return value
-        with self._making:
-            if (value := self._find(key)) is None:
-                value = _encoder(thread_device()).submit(make).result()
-                with self._reading:
-                    self._values[key] = value
-        return value
-
-    def _find(self, key: Hashable) -> Value | None:
-        with self._reading:
-            return self._values.get(key)
+        if not (cell := self._cell(key)):
+            with self._making:
+                if not cell:
+                    cell.append(_encoder(thread_device()).submit(make).result())
+        return cell[0]

@@ -1,6 +1,7 @@
 """Imports run one way, and the core needs little."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -46,6 +47,19 @@ def test_python_started_in_the_checkout_finds_the_kernels_package_of_transformer
     assert found.origin == (installed and installed.origin)
 
 
+def test_the_gpu_check_needs_none_of_the_servers_packages():
+    script = """
+import glob, sys, pytest
+sys.modules.update(dict.fromkeys(["av", "cachetools", "fastapi", "rapidfuzz", "soundfile", "soxr"]))
+sys.path[:0] = ["benchmarks", "tests"]
+import device
+files = ["tests/test_kernels", *glob.glob("tests/test_*/test_gpu*.py")]
+sys.exit(pytest.main(["--collect-only", "-qq", "-m", "gpu", *files]))
+"""
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run([sys.executable, "-P", "-c", script], cwd=ROOT, env=environment, check=True)
+
+
 def test_no_test_imports_another():
     used = {name for path in (ROOT / "tests").rglob("*.py") for name in imports(path)}
     assert "support.standins.run" in used and not any(name.startswith("test_") for name in used)
@@ -62,12 +76,12 @@ def test_policy_has_no_tensors():
     assert not any(name.startswith(("torch", "stretto.engine.device")) for name in used)
 
 
-def test_the_engine_and_the_networks_import_with_little_but_torch_and_numpy():
+def test_the_engine_and_the_networks_import_with_torch_and_numpy_alone():
     script = """
 import sys, numpy, torch
 before = {name.partition(".")[0] for name in sys.modules}
 import stretto.engine, stretto.models.starter.model, stretto.models.gpt_sovits.loading
 added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names
-assert added == {"stretto", "cachetools"}, added
+assert added == {"stretto"}, added
 """
     subprocess.run([sys.executable, "-P", "-c", script], check=True)

@@ -26,7 +26,6 @@ class CudaRecorder:
     """
 
     def __init__(self) -> None:
-        torch.cuda.empty_cache()  # which a capture cannot do when it finds no memory
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: list[torch.cuda.CUDAGraph] = []
         with _capturing:
@@ -41,7 +40,8 @@ class CudaRecorder:
             function()  # Kernels compile and libraries allocate, which a capture cannot contain.
             self._stream.synchronize()
             if _short_of_memory():
-                torch.cuda.empty_cache()  # only then, as it waits for the whole device
+                # A capture cannot do this. It waits for the whole device, so live streams pause.
+                torch.cuda.empty_cache()
             with _no_collection():
                 graph.capture_begin(self._pool, capture_error_mode="thread_local")
                 try:

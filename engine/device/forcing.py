@@ -23,6 +23,8 @@ from stretto.models.contract import Draw, Model, Prompt, Spans
 from stretto.models.program import Program
 
 STEPS = 16
+# As a share of the logits' standard deviation.
+LOGIT_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.4}
 
 
 class Forced(TorchDispatchMode):

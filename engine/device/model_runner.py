@@ -50,7 +50,7 @@ class Worker:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.asynchronous = cuda = device.type == "cuda"  # `run` only queues the work
-        self.interrupted = False  # set from any thread, to end an eager run of steps
+        self.cut_steps_short = False  # set from any thread, to end an eager run of steps
         self.caches: dict[CacheShape, KVCache] = {}
         self.runners: dict[ModelState, ModelRunner] = {}
         self.new_recorder: Callable[[], Recorder] | None = CudaRecorder if cuda else None
@@ -67,8 +67,9 @@ class Worker:
         self.runners[state] = ModelRunner(model, self.caches[spec.cache], state.slots.size)
         wait_for_device(self.device)
 
-    def remove(self, state: ModelState) -> None:
-        del self.runners[state]
+    def keep_only(self, states: Collection[ModelState]) -> None:
+        """Drop the other models, and any cache that only they used."""
+        self.runners = {state: self.runners[state] for state in states}
         shapes = {runner.model.spec.cache for runner in self.runners.values()}
         self.caches = {shape: cache for shape, cache in self.caches.items() if shape in shapes}
         gc.collect()  # A runner's stages refer back to it.
@@ -123,7 +124,7 @@ class Worker:
 
     def _step(self, batch: ActiveBatch, plan: Step, outcome: Outcome) -> None:
         try:
-            outcome.tokens = batch.launch(plan.rows, plan.steps, lambda: self.interrupted)
+            outcome.tokens = batch.launch(plan.rows, plan.steps, lambda: self.cut_steps_short)
         except Exception as error:
             outcome.failures[0] = self._failure(error)
 

@@ -16,13 +16,14 @@ from torch.utils._pytree import tree_map_only
 from stretto.engine.device.batch import ActiveBatch
 from stretto.engine.device.cuda_graph import Timer
 from stretto.engine.device.executor import Recorder, buckets_used
-from stretto.engine.device.vocoding import Vocoded, VocoderRunner
+from stretto.engine.device.vocoding import VocoderRunner
 from stretto.engine.plans import Admission
 from stretto.kernels import backend, packed_conv
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Audio, Chunk, Model, Prompt
-from stretto.models.program import Ints
+from stretto.models.program import Ints, Program
 from stretto.models.request import Request
+from stretto.models.threads import wait_for_device
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def self_test(
         try:
             with backend.twinning(twinned):
                 with AgainstTwins() as checked:
-                    _vocode(VocoderRunner(model, 1), _chunks(prompt, tokens, 1), timer)
+                    _vocode(VocoderRunner(model, 1), _chunks(prompt, tokens, 1))
                 seconds[name] = _replay_vocoder(model, prompt, tokens, new_recorder(), timer)
         except Exception as error:
             log.warning("The vocoder fails with %s's convolution.", name, exc_info=True)
@@ -133,12 +134,20 @@ def _replay_vocoder(
         vocoder.capture_graphs(recorder, buckets_used(vocoder.plan(chunks)[0].calls))
         return vocoder
 
-    expected, _ = _vocode(runner(lambda function: function), chunks, timer)
+    def seconds(program: Program) -> float:
+        timing = timer()
+        graphed.executor.run(program)
+        timing.stop()
+        return timing.wait()
+
     graphed = runner(recorder)
-    runs = [_vocode(graphed, chunks, timer) for _ in range(TIMED_RUNS)]
-    if not np.allclose(runs[-1][0], expected, atol=REPLAY_TOLERANCE, equal_nan=True):
+    found, expected = _vocode(graphed, chunks), _vocode(runner(lambda function: function), chunks)
+    if not np.allclose(found, expected, atol=REPLAY_TOLERANCE, equal_nan=True):
         raise AssertionError("The replayed vocoder differs from the eager one.")
-    return min(seconds for _, seconds in runs)
+    # The convolutions are in the stages that make samples. A flow's time would drown theirs.
+    program = graphed.plan(chunks)[0]
+    timed = Program([call for call in program.calls if call.stage.outputs], [], program.output_rows)
+    return min(seconds(timed) for _ in range(TIMED_RUNS))
 
 
 def _chunks(prompt: Prompt, tokens: Ints, count: int) -> list[Chunk]:
@@ -146,13 +155,7 @@ def _chunks(prompt: Prompt, tokens: Ints, count: int) -> list[Chunk]:
     return [Chunk(slot, prompt, tokens, 0, len(tokens), True, slot, 1) for slot in range(count)]
 
 
-def _vocode(
-    vocoder: VocoderRunner, chunks: list[Chunk], timer: Callable[[], Timer]
-) -> tuple[Audio, float]:
-    program, begins, ends = vocoder.plan(chunks)
-    timing = timer()
-    output = vocoder.executor.run(program)
-    timing.stop()
-    seconds = timing.wait()
-    heard = Vocoded(output.numpy(), begins, ends).read()
-    return np.concatenate([samples for samples, _ in heard]), seconds
+def _vocode(vocoder: VocoderRunner, chunks: list[Chunk]) -> Audio:
+    vocoded = vocoder.launch(chunks)
+    wait_for_device(vocoder.executor.device)
+    return np.concatenate([samples for samples, _ in vocoded.read()])

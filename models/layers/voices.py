@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from cachetools import LRUCache
 from torch import Tensor
 
 from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, zeros
@@ -33,20 +32,21 @@ class VoiceTable:
         self.stage = Stage(
             self._store, [rows], lambda _: (zeros(1), zeros(rows, width, dtype=np.float32))
         )
-        self._entries: LRUCache[int, _Entry] = LRUCache(voices)
+        self._voices = voices
+        self._entries: dict[int, _Entry] = {}  # by the array's `id`, the last used last
 
     def indices(self, voices: Sequence[Array | None], program: Program) -> Ints:
         """Each voice's index, or 0 for None. Adds a call to store each that is new."""
         distinct = {id(voice): voice for voice in voices if voice is not None}
         entries = self._entries
-        if len(distinct) > entries.maxsize:
-            raise ValueError(f"{len(distinct)} voices do not fit a table of {entries.maxsize}.")
-        found = {key: entries.get(key) for key in distinct}  # first, so that these are kept
+        if len(distinct) > self._voices:
+            raise ValueError(f"{len(distinct)} voices do not fit a table of {self._voices}.")
+        entries |= {key: entries.pop(key) for key in distinct if key in entries}
         indices = {id(None): 0}
         for key, voice in distinct.items():
-            if (entry := found[key]) is None:
-                full = len(entries) == entries.maxsize
-                index = entries.popitem()[1].index if full else 1 + len(entries)
+            if (entry := entries.get(key)) is None:
+                full = len(entries) == self._voices
+                index = entries.pop(next(iter(entries))).index if full else 1 + len(entries)
                 entry = entries[key] = _Entry(voice, index)
             indices[key] = entry.index
             if not entry.stored:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stretto.engine import Engine, plain_logits, served_logits
+from stretto.engine import LOGIT_TOLERANCES, Engine, plain_logits, served_logits
 from stretto.models.contract import Audio, Model
 from stretto.models.recognition import Recogniser
 from stretto.models.registry import Loader
@@ -30,8 +30,6 @@ TEXTS = (
 REQUESTS = [Request(text=text, seed=seed, max_new_tokens=100) for seed, text in enumerate(TEXTS)]
 AUDIO_TOLERANCE = 1e-3
 MOST_WORD_ERRORS = 0.3  # clear speech stays well under this, and a broken model far over
-# As a share of the logits' standard deviation.
-LOGIT_TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.4}
 
 
 class Finding(NamedTuple):

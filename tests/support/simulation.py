@@ -127,8 +127,8 @@ class Simulation:
             return
         if caller.paused and self.now > caller.arrives + caller.pause:
             caller.paused = False
-            scheduler.text_arrived(request)
-            scheduler.text_written(request)
+            scheduler.forgive_gap(request)
+            scheduler.offer_text(request)
         room = SEGMENTS_IN_FLIGHT if request in scheduler.running else 1
         while caller.unwritten and len(request.segments) < room:
             first = len(caller.unwritten) == len(caller.segments)

@@ -63,9 +63,10 @@ def test_an_unstreamed_request_delays_a_newcomer_little(delay):
     assert first_audio(simulation) <= 2.5 * first_audio(Simulation(SLOW))
 
 
-def test_a_segment_that_is_vocoded_in_one_pass_stalls_no_listener_and_is_not_starved():
+@pytest.mark.parametrize("segments", [[120], [60, 60]])
+def test_a_segment_vocoded_in_one_pass_stalls_no_listener_and_is_not_starved(segments):
     whole = Caller(2, [900], streamed=False, prompt=IN_ONE_PASS)  # 2 s of the device
-    streams = [Caller(index / 2, [120]) for index in range(80)]
+    streams = [Caller(0.45 * index, segments) for index in range(80)]
     assert_served(Simulation().run([*streams, whole]))
     assert whole.finished < 12
 

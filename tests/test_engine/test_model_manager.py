@@ -10,7 +10,7 @@ import pytest
 from support.graphing import padded
 from support.standins import TokenModel, hear, run, small_t2s
 
-from stretto.engine import Request
+from stretto.engine import Request, SynthesisError
 
 WEIGHT_BYTES = 2**26
 LONG = "|".join(f"part {index}" for index in range(40))
@@ -146,3 +146,26 @@ def test_a_model_loaded_later_records_its_graphs_while_others_are_served():
         assert len(served[0]) == 30 and models["ann"]["graphs"] and not models["base"]["graphs"]
 
     with_room_for(1, scenario)
+
+
+def test_requests_for_two_cold_models_at_once_are_each_served_after_one_load():
+    async def scenario(engine, loads):
+        await asyncio.gather(*(hear(engine, request(name)) for name in ("ann", "bob", "cy")))
+        return [name for name, _ in loads]
+
+    assert with_room_for(1, scenario) == ["ann", "bob", "cy"]
+
+
+def test_stopping_ends_a_load_that_waits_and_leaves_nothing_in_the_way():
+    async def scenario(engine, _):
+        busy = await engine._models.acquire("ann")
+        waiting = asyncio.create_task(hear(engine, request("bob")))
+        while not busy.loaded.draining:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await engine.stop()
+        with pytest.raises(SynthesisError, match="stopped"):
+            await waiting
+        await engine.start()
+        return [len(await hear(engine, request(name))) for name in ("ann", "bob")]
+
+    assert with_room_for(1, scenario) == [30, 30]

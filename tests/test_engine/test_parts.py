@@ -206,3 +206,29 @@ def test_a_paused_segment_gives_way_and_goes_on_as_if_it_had_not(model, overlaps
         return np.concatenate([chunk async for chunk in stream])
 
     assert run(model, scenario, overlaps, max_batch=1).tolist() == expected_tokens(model, texts)
+
+
+def test_a_piece_that_ends_a_paused_segment_may_bring_any_number_of_others(model):
+    parts = Parts()
+
+    class Long(Reader):
+        def write(self, text, offset):
+            parts.texts.append(text)
+            yield from (
+                [next(model.prompts(greedy("more."))) for _ in range(4)]
+                if offset
+                else [parts.first()]
+            )
+
+    async def scenario(engine):
+        async def more():
+            await asyncio.sleep(0.2)  # until it is paused
+            yield "two."
+
+        stream = await engine.stream(greedy("one"), more())
+        async with asyncio.timeout(30):
+            return np.concatenate([chunk async for chunk in stream]).tolist()
+
+    model.reader = lambda request: Long(model, request)
+    expected = expected_tokens(model, ["one", "two."]) + 4 * expected_tokens(model, ["more."])
+    assert run(model, scenario) == expected

@@ -150,9 +150,13 @@ def test_steps_in_flight_never_count_for_a_segment_that_took_over_their_row():
     simulation.tick()  # its prefill
 
     [segment] = late.request.segments
-    assert segment.index in plans[2].segments
+    assert segment.index in plans[2].segment_indices
     scheduler.update(plans[2], stale)
-    assert (segment.status, segment.generated, segment.in_flight) == (SegmentStatus.DECODING, 0, 0)
+    assert (segment.status, segment.generated, segment.steps_in_flight) == (
+        SegmentStatus.DECODING,
+        0,
+        0,
+    )
 
 
 def test_when_the_host_is_behind_newcomers_wait_and_then_start_with_more_in_hand():

@@ -281,13 +281,14 @@ def test_a_paused_response_gives_up_its_memory_and_goes_on_without_a_seam(model,
     monkeypatch.setattr("stretto.engine.scheduler.PREEMPT_SECONDS", 0)
 
     async def scenario(engine):
-        expected, _ = await written(engine, PIECES)
+        pieces = ["".join(PIECES), " Is it so?"]  # it pauses after its first chunk
+        expected, _ = await written(engine, pieces)
         engine._models._memory.size, plans = 1, watch_plans(engine)  # room for one at a time
 
         async def another():
             await hear(engine, exactly(2, stream=False))
 
-        audio, _ = await written(engine, PIECES, another)
+        audio, _ = await written(engine, pieces, another)
         prefills = (a for p in plans if isinstance(p, Prefill) for a in p.admissions)
         assert any(each.generated > 31 and not each.past for each in prefills)
         return audio, expected

@@ -10,9 +10,8 @@ import torch
 from support.standins import hear, random_request, run
 from support.standins_cosyvoice import noise_cosyvoice
 
-from stretto.engine import Request
+from stretto.engine import LOGIT_TOLERANCES, Request
 from stretto.engine.device.forcing import plain_logits, served_logits
-from stretto.server.commands.diagnosis import LOGIT_TOLERANCES
 
 pytestmark = pytest.mark.gpu
 TINY = ["v2-tiny", "v3-tiny"]
