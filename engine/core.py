@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -50,6 +51,7 @@ class EngineCore:
     def __init__(self, scheduler: Scheduler, worker: Worker) -> None:
         self._scheduler, self._worker = scheduler, worker
         self.failure: str | None = None
+        self._plan_delay = 0.0  # of the latest plan
         roles = {"decoder": (Prefill, Step), "vocoder": (Vocode,)}
         self._threads = [
             DeviceThread(
@@ -112,6 +114,7 @@ class EngineCore:
     def _update(self, plan: Plan, outcome: Outcome, *, filtered: bool = False) -> None:
         if isinstance(plan, Vocode) and not filtered and any(c.prompt.filter for c in plan.chunks):
             return self._spawn(self._filter_and_update(plan, outcome))
+        self._plan_delay = max(time.monotonic() - plan.made_at - outcome.seconds, 0)
         self._scheduler.update(plan, outcome)
         # While steps run, chunks wait for the next ones to end, and so make fewer, larger batches.
         self._decoder.changed.set()
@@ -136,13 +139,16 @@ class EngineCore:
 
     async def _measure_lag(self) -> None:
         """How late a timer fires shows how far Python is behind, whatever keeps it busy."""
-        scheduler = self._scheduler
+        delay = self._scheduler.host_delay
         while True:
-            began = scheduler.clock()
+            began = time.monotonic()
             await asyncio.sleep(LAG_TICK_SECONDS)
-            took = scheduler.clock() - began
+            took = time.monotonic() - began
             weight = min(took / LAG_MEMORY_SECONDS, 0.5)
-            scheduler.host_lag += weight * (max(took - LAG_TICK_SECONDS, 0) - scheduler.host_lag)
+            delay.lag += weight * (max(took - LAG_TICK_SECONDS, 0) - delay.lag)
+            delay.plan += weight * (self._plan_delay - delay.plan)
+            if self._decoder.is_idle and self._vocoder.is_idle:
+                self._plan_delay = 0.0
 
     async def _watch(self) -> None:
         while True:

@@ -8,6 +8,7 @@ request, or a stream whose caller has stopped reading.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
@@ -37,11 +38,24 @@ STEP_SECONDS, MOST_STEPS = 0.015, 40  # the bounds of one plan's run of steps
 RANK = 1e9  # seconds between ranks of urgency, so that a rank outweighs any wait
 
 
+@dataclass
+class HostDelay:
+    """How far Python is behind, in seconds, as lately measured on a GPU's host."""
+
+    lag: float = 0.0  # of the event loop, in running what is due
+    plan: float = 0.0  # from making a plan to having its result, less its time on the device
+
+    @property
+    def chunk(self) -> float:
+        """What it can add between one of a stream's chunks and the next."""
+        return CHUNK_TURNS * max(self.lag, self.plan)
+
+
 class Snapshot(NamedTuple):
     """Every segment in flight at one moment. Each array has an element for each."""
 
     now: float
-    host_lag: float  # how late the event loop runs what is due
+    host: HostDelay
     background_due: float  # when background work has its next turn
     indices: Indices  # in the scheduler's table
     models: Indices
@@ -88,7 +102,7 @@ def take_snapshot(
     requests: Table[RequestState],
     costs: Sequence[CostModel],
     now: float,
-    host_lag: float,
+    host: HostDelay,
     background_due: float,
 ) -> Snapshot:
     indices = segments.indices()
@@ -118,14 +132,14 @@ def take_snapshot(
 
     streamed, playing = request(RequestState.streamed), request(RequestState.playing)
     played_until, unread = request(RequestState.played_until), request(RequestState.unread_seconds)
-    stopped = streamed & stopped_reading(played_until, unread, now - host_lag)
+    stopped = streamed & stopped_reading(played_until, unread, now - host.lag)
     held_back = is_held_back(unread, stopped)
     own_turn, heard = ~(ahead | waits_for_text), streamed & ~stopped
     listener = own_turn & heard & playing
     wanted = has_slot | ~held_back
     token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.steps_in_flight)
     return Snapshot(
-        now, host_lag, background_due, indices, models,
+        now, host, background_due, indices, models,
         listener=listener,
         starting=own_turn & heard & ~playing & wanted,
         background=own_turn & ~heard & wanted,
@@ -162,7 +176,7 @@ def spare_seconds(s: Snapshot) -> float:
     waits, models = (s.steps_needed * s.step_cost)[order], s.models[order]
     for model in set(models.tolist()):
         work += np.maximum.accumulate(waits * (models == model))
-    return float((s.slack[order] - SAFETY * work).min()) - MARGIN_SECONDS - CHUNK_TURNS * s.host_lag
+    return float((s.slack[order] - SAFETY * work).min()) - MARGIN_SECONDS - s.host.chunk
 
 
 def stream_capacity(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
@@ -174,7 +188,7 @@ def stream_capacity(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
     if not live.any():
         return 1
     overdue = s.now - max(s.background_due, s.served_at.min(where=s.background, initial=inf))
-    if s.host_lag > MOST_HOST_LAG or overdue > STARVED_SECONDS:
+    if s.host.lag > MOST_HOST_LAG or overdue > STARVED_SECONDS:
         return 0
     if not costs[model].vocoder.each:  # a model's first stream goes alone, to show what one costs
         return int(not (live & (s.models == model)).any())
@@ -249,7 +263,7 @@ def steps_to_take(s: Snapshot, members: Flags, wanted: float) -> int:
     # In a crowd someone always needs just one more, and each plan costs the host the same.
     steps = min(max(wanted, np.count_nonzero(members) / 2), STEP_SECONDS * steps_a_second)
     # The device has to stay busy for as long as a late host takes to make the next plan.
-    steps = max(steps, PLAN_TURNS * s.host_lag * steps_a_second)
+    steps = max(steps, PLAN_TURNS * s.host.lag * steps_a_second)
     return max(1, int(min(steps, s.steps_left[members].max(), MOST_STEPS)))
 
 

@@ -6,6 +6,7 @@ other fields, which an abort cannot change under it.
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Plan:
     model: ModelState
     number: int  # plans are counted as they are made
     background_share: float = 0.0  # of its work
+    made_at: float = field(default_factory=time.monotonic, init=False)
 
 
 @dataclass(eq=False)

@@ -12,12 +12,12 @@ from stretto.models.contract import Audio
 LEAD_SHARE, LONGEST_LEAD_SECONDS = 0.25, 1.0
 
 
-def deliver(segment: Segment, audio: Audio, now: float, host_lag: float, *, last: bool) -> None:
+def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, last: bool) -> None:
     """Pass a chunk on to the request's reader, with those that were held, or hold it too."""
     request, rate = segment.request, segment.request.model.spec.sample_rate
     segment.unsent.append(audio)
     samples = sum(map(len, segment.unsent))
-    if not last and (not samples or _must_hold(segment, samples / rate, host_lag)):
+    if not last and (not samples or _must_hold(segment, samples / rate, chunk_delay)):
         segment.unsent[-1] = audio.copy()  # a view would keep its whole batch alive
         return
     segment.sent, timestamp = segment.sent + samples, None
@@ -60,10 +60,10 @@ def is_unattended(request: RequestState, now: float) -> bool:
     return held_back and (stopped or not request.streamed)
 
 
-def _must_hold(segment: Segment, seconds: float, host_lag: float) -> bool:
+def _must_hold(segment: Segment, seconds: float, chunk_delay: float) -> bool:
     """Audio that nobody is waiting to hear is held, so that the guard can still ask for a retry."""
     request = segment.request
     if request.guarded and not (request.streamed and segment.audible):
         return True
-    lead = max(LEAD_SHARE * (request.queued_seconds or 0), deadlines.CHUNK_TURNS * host_lag)
+    lead = max(LEAD_SHARE * (request.queued_seconds or 0), chunk_delay)
     return request.streamed and not request.samples and seconds < min(lead, LONGEST_LEAD_SECONDS)

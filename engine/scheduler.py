@@ -41,7 +41,7 @@ class Scheduler:
         self.waiting: set[RequestState] = set()
         self.running: set[RequestState] = set()
         self.on_change: Callable[[], None] = lambda: None  # there may be something new to schedule
-        self.host_lag = 0.0
+        self.host_delay = deadlines.HostDelay()
         self.deferred = False  # the last prefill left out work that time alone may let in
         self.batch_sizes = Counter[int]()  # steps, by their number of rows
         self._requests, self._segments = Table(RequestState), Table(Segment)
@@ -98,7 +98,7 @@ class Scheduler:
         now = self.clock()
         if not request.segments or not request.segments[0].has_slot:  # It may have been held back.
             # A caller who comes back queues like a newcomer, since others may have its share.
-            request.playing &= not playback.stopped_reading(request, now - self.host_lag)
+            request.playing &= not playback.stopped_reading(request, now - self.host_delay.lag)
             request.progressed.set()
             if request.segments:
                 self.on_change()
@@ -139,7 +139,7 @@ class Scheduler:
         self._plans += 1
         costs, now = [model.costs for model in self._models], self.clock()
         s = deadlines.take_snapshot(
-            self._segments, self._requests, costs, now, self.host_lag, self._background_due
+            self._segments, self._requests, costs, now, self.host_delay, self._background_due
         )
         if Prefill in kinds:
             self.deferred = bool(s.wants_prefill.any())
@@ -380,7 +380,7 @@ class Scheduler:
                 request.served_at = now
             segment.vocoded, segment.chunks = chunk.stop, segment.chunks + 1
             if chunk.stop > segment.revocode_until:
-                playback.deliver(segment, audio, now, self.host_lag, last=chunk.last)
+                playback.deliver(segment, audio, now, self.host_delay.chunk, last=chunk.last)
             if chunk.last:
                 costs.speech.record(chunk.stop * segment.token_seconds, segment.prefilled_positions)
                 self._finish(request)

@@ -166,7 +166,7 @@ def test_when_the_host_is_behind_newcomers_wait_and_then_start_with_more_in_hand
         Caller(0, [300]),
     )
     simulation.run([listener], until=0.1)
-    simulation.scheduler.host_lag = 0.1
+    simulation.scheduler.host_delay.lag = 0.1
     simulation.run([newcomer], until=0.1)
     assert newcomer.request in simulation.scheduler.waiting
     simulation.scheduler.abort(listener.request, RuntimeError())
