@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from stretto.engine import AudioStream, Engine, InputError, Request, Voice
@@ -48,10 +49,12 @@ class VoiceNames:
         self._default_name = None if default == DEFAULT else default
         self._default: DefaultVoice | None = None
         self._default_until = 0.0
+        # Most clients send one of OpenAI's names, and must not wait behind clips being decoded.
+        self._finder = ThreadPoolExecutor(1, "voice-names")
 
     async def voice(self, name: str | None) -> Voice | None:
         """None is the model's own."""
-        if name in OPENAI_VOICES and not await asyncio.to_thread(self.store.__contains__, name):
+        if name in OPENAI_VOICES and not await self._is_stored(name):
             name = None
         if name and name != DEFAULT:
             return await asyncio.to_thread(self.store.get, name)
@@ -63,6 +66,9 @@ class VoiceNames:
             self._default = DefaultVoice(voice.clip, voice.text, voice.language)
             self._default_until = now + DEFAULT_VOICE_SECONDS
         return self._default
+
+    async def _is_stored(self, name: str) -> bool:
+        return await asyncio.wrap_future(self._finder.submit(self.store.__contains__, name))
 
 
 async def start(

@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import logging
 import os
 import platform
 from functools import cache
@@ -25,6 +26,13 @@ def give_back_memory():
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@pytest.fixture(autouse=True)
+def restore_logging():
+    """A command that runs in this process sets the level."""
+    yield
+    logging.getLogger("stretto").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -56,7 +56,7 @@ async def after_plans(plans, count, limit=0.05):
         await asyncio.sleep(0.0005)
 
 
-@pytest.mark.parametrize("overlaps", [False, True])
+@pytest.mark.parametrize("overlaps", [pytest.param(False, marks=pytest.mark.full), True])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(family, overlaps):
     build, separator, longest = FAMILIES[family]

@@ -50,6 +50,7 @@ def test_pairs_are_found_at_their_last_epoch_and_can_be_named_on_the_command_lin
     assert (name, *(file.name for file in files)) == ("mine", "ann-e15.ckpt", "ann_e8_s96.pth")
 
 
+@pytest.mark.full
 def test_sixteen_callers_get_their_solo_audio_while_models_come_and_go(folder):
     def request(index, model):
         size = 25 + index
@@ -148,7 +149,8 @@ def test_a_known_name_downloads_only_the_files_that_it_needs(checkpoint, monkeyp
     assert set(fetched) == {("lj1995/GPT-SoVITS", "abc", part) for part in parts}
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_check_command_reports(checkpoint, dtype):
     arguments = ["check", "--model", str(checkpoint("tiny")), "--dtype", dtype]
     result = CliRunner().invoke(app, arguments)

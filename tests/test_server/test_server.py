@@ -90,7 +90,7 @@ def test_a_body_that_waits_on_disk_is_the_same(server, monkeypatch):
     assert server.speak(TEXT, response_format="wav").content == in_memory
 
 
-def test_first_audio_waits_for_no_other_encoding_and_pcm_needs_no_thread(server, monkeypatch):
+def test_first_audio_waits_for_no_other_encoding_and_pcm_for_no_shared_thread(server, monkeypatch):
     busy, release = ThreadPoolExecutor(1), threading.Event()
     busy.submit(release.wait, 30)
     monkeypatch.setattr(streaming, "_LATER", busy)
