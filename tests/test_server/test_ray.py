@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -51,12 +52,15 @@ class Cluster:
         self.client = httpx.Client(base_url=self.url, headers=KEY, timeout=120, trust_env=False)
 
     def from_each(self, method, path, **options):
-        """The router picks at random among equals, so ask until both replicas have answered."""
+        """The router keeps to the replica that seems less busy, so ask several times at once."""
         replies = {}
 
         def ask():
-            reply = self.client.request(method, path, **options)
-            replies[reply.headers["x-replica"]] = reply
+            with ThreadPoolExecutor(6) as pool:
+                for reply in pool.map(
+                    lambda _: self.client.request(method, path, **options), range(6)
+                ):
+                    replies[reply.headers["x-replica"]] = reply
             return len(replies) == 2
 
         wait_until(ask, 300)
