@@ -1,9 +1,12 @@
 """Inputs and comparisons that the twin, interpreter, compile and GPU tests share."""
 
 import os
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 import torch
 from torch import Tensor
 
@@ -225,3 +228,12 @@ def assert_frequencies(drawn: Tensor, expected: Tensor) -> None:
     counts = torch.bincount(drawn.cpu(), minlength=len(expected))
     deviation = (len(drawn) * expected * (1 - expected)).sqrt()
     assert ((counts - len(drawn) * expected).abs() <= 4 * deviation).all(), counts
+
+
+def assert_passes_in_the_interpreter(*arguments):
+    """Run pytest in a process of its own, since Triton reads the variable as it is imported."""
+    pytest.importorskip("triton")
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", *arguments]
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    child = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert child.returncode == 0, child.stdout + child.stderr

@@ -1,13 +1,16 @@
 """Packed attention: the twin against a dense formula, and Triton against the twin."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from support.compiling import assert_fit, meta
-from support.kernel_cases import DTYPES, INTERPRETING, assert_close, assert_identical, randn
+from support.kernel_cases import (
+    DTYPES,
+    INTERPRETING,
+    assert_close,
+    assert_identical,
+    assert_passes_in_the_interpreter,
+    randn,
+)
 
 from stretto.kernels import backend, packed_attention_triton
 from stretto.kernels.packed_attention import packed_attention
@@ -85,10 +88,7 @@ def test_a_layout_that_the_kernel_would_misread_is_refused():
 
 @pytest.mark.skipif(INTERPRETING, reason="this process runs those tests itself")
 def test_the_kernel_in_the_interpreter():
-    command = [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", __file__]
-    environment = {**os.environ, "TRITON_INTERPRET": "1"}
-    child = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert child.returncode == 0, child.stdout + child.stderr
+    assert_passes_in_the_interpreter(__file__)
 
 
 @pytest.mark.skipif(INTERPRETING, reason="the interpreter compiles nothing")

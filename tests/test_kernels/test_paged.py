@@ -1,14 +1,16 @@
 """Paged attention against a dense formula: the twin, and Triton on a GPU or in its interpreter."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from support.compiling import assert_fit, meta
 from support.graphing import Ops
-from support.kernel_cases import DTYPES, INTERPRETING, assert_close, randn
+from support.kernel_cases import (
+    DTYPES,
+    INTERPRETING,
+    assert_close,
+    assert_passes_in_the_interpreter,
+    randn,
+)
 
 from stretto.kernels import backend, paged_triton
 from stretto.kernels.paged import Page, paged_attention
@@ -85,10 +87,7 @@ def test_making_a_page_runs_no_tensor_op(device):
 
 @pytest.mark.skipif(INTERPRETING, reason="this process runs those tests itself")
 def test_the_kernel_in_the_interpreter():
-    command = [sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", __file__]
-    environment = {**os.environ, "TRITON_INTERPRET": "1"}
-    child = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert child.returncode == 0, child.stdout + child.stderr
+    assert_passes_in_the_interpreter(__file__)
 
 
 @pytest.mark.skipif(INTERPRETING, reason="the interpreter compiles nothing")
