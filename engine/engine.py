@@ -244,6 +244,7 @@ class Engine:
         return {
             "revision": state.spec.revision,
             "dtype": str(state.spec.dtype).removeprefix("torch."),
+            "precision": dict(state.spec.precision),
             "sample_rate": state.spec.sample_rate,
             "kernels": "triton" if runner.graphs else "torch",
             "graphs": runner.graphs,

@@ -56,6 +56,7 @@ class Spec:
     files: tuple[Path, ...] = ()  # the checkpoints that are its own
     revision: str | None = None  # of the hub files in use
     family: str | None = None  # its name in the registry
+    precision: Mapping[str, str] = field(default_factory=dict)  # each network's dtype, by name
 
 
 class Span(NamedTuple):

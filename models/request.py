@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Literal, get_args
 
 from stretto.models.errors import InputError
 from stretto.models.text import cuts
@@ -12,6 +13,7 @@ from stretto.models.voice import Voice
 
 MAX_TEXT_CHARACTERS = 100_000
 SPLIT_METHODS = tuple(cuts.METHODS)
+Timestamps = Literal["segment", "word"]
 
 # Each numeric field's lowest and highest value.
 RANGES: dict[str, tuple[float, float]] = {
@@ -27,7 +29,9 @@ RANGES: dict[str, tuple[float, float]] = {
     "stop_threshold": (0.0, 1.0),
     "min_new_tokens": (0, 1_000_000),
     "max_new_tokens": (1, 1_000_000),
+    "sample_steps": (1, 128),
 }
+_INTEGERS = ("seed", "top_k", "cfg_frames", "min_new_tokens", "max_new_tokens", "sample_steps")
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class Request:
     normalize: bool = True
     split: bool = True
     split_method: str | None = None  # one of api_v2's, in place of ours
+    timestamps: Timestamps = "segment"
     seed: int | None = None
     temperature: float | None = None
     top_k: int | None = None
@@ -70,6 +75,7 @@ class Request:
     cfg_scale: float | None = None
     cfg_frames: int | None = None
     stop_threshold: float | None = None
+    sample_steps: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("text", "language"):
@@ -89,11 +95,13 @@ class Request:
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise InputError(f"{name} must be between {low:,} and {high:,}.", name)
-        for name in ("seed", "top_k", "cfg_frames", "min_new_tokens", "max_new_tokens"):
+        for name in _INTEGERS:
             if not isinstance(getattr(self, name), int | None):
                 raise InputError(f"{name} must be a whole number.", name)
         if not isinstance(self.voice, Voice | None):
             raise InputError("voice must be a Voice, or None for the model's own.", "voice")
+        if self.timestamps not in get_args(Timestamps):
+            raise InputError('timestamps must be "segment" or "word".', "timestamps")
         if self.split_method not in (None, *SPLIT_METHODS):
             raise InputError(
                 f"The split method must be one of {', '.join(SPLIT_METHODS)}.", "split_method"
