@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from stretto.models.precision import Need, choose_dtype
 from stretto.models.text.lexicon import Lexicon
 
 
@@ -23,3 +24,6 @@ class Source:
     dtype: torch.dtype
     lexicon: Lexicon | None = None
     neighbours: tuple[Path, ...] = ()  # the server's other model folders, for parts in common
+
+    def dtype_for(self, need: Need) -> torch.dtype:
+        return choose_dtype(need, self.device, self.dtype)
