@@ -72,6 +72,17 @@ def kaldi_fbank(samples: Tensor, rate: int, bins: int = 80) -> Tensor:
     return energies.clamp_min(torch.finfo(torch.float32).eps).log()
 
 
+def slaney_filters(rate: int, fft_size: int, bands: int, highest: float) -> Tensor:
+    """[FFT bins, bands]: triangles of equal area, on a scale that turns logarithmic at 1 kHz."""
+    step = math.log(6.4) / 27
+    mels = torch.linspace(0, 15 + math.log(highest / 1000) / step, bands + 2, dtype=torch.float64)
+    edges = torch.where(mels < 15, mels * 200 / 3, 1000 * (step * (mels - 15)).exp())
+    low, middle, high = edges[:-2], edges[1:-1], edges[2:]
+    pitches = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
+    triangles = ((pitches - low) / (middle - low)).minimum((high - pitches) / (high - middle))
+    return (triangles.clamp_min(0) * 2 / (high - low)).float()
+
+
 def _resampled_length(samples: Tensor, rate: int, new_rate: int) -> int:
     return -(-len(samples) * new_rate // rate)
 

@@ -81,21 +81,24 @@ def version_header(path: Path) -> str | None:
     return match[1].decode() if match else None
 
 
-def read_torch(path: Path) -> Any:
-    """The file's contents on the CPU. Attribute bags come back as dicts, and paths as strings."""
+def read_torch(path: Path, device: str = "cpu") -> Any:
+    """The file's contents. Attribute bags come back as dicts, and paths as strings.
+
+    For the "meta" device, the tensors' values are not read.
+    """
     opening, has_header = _opening(path), version_header(path) is not None
     if not (has_header or opening.startswith((ZIP_MAGIC, PICKLE_MAGIC))):
         raise LoadError(f"{path} {_what_it_is(opening)}")
     with io.BufferedReader(_RestoredZip(path) if has_header else io.FileIO(path)) as file:
-        return unpickle(file, str(path))
+        return unpickle(file, str(path), device)
 
 
-def unpickle(file: IO[bytes], name: str) -> Any:
+def unpickle(file: IO[bytes], name: str, device: str = "cpu") -> Any:
     """`read_torch` for an open file, which an error calls `name`."""
     try:
         stand_ins: list[Any] = [(new, old) for old, new in _STAND_INS.items()]
         with _ALLOW_LIST, torch.serialization.safe_globals(stand_ins):
-            contents = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
+            contents = torch.load(file, map_location=device, weights_only=True, mmap=False)
         return _plain(contents, {})
     except Exception as error:  # bytes from a stranger can make a parser raise anything
         # torch's own message advises turning the protection off, so it is not passed on.

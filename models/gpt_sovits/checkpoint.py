@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -15,24 +15,19 @@ from stretto.models.checkpoints.config import list_in, size_in, sizes_in
 from stretto.models.checkpoints.pickles import check_tensors, read_torch, version_header
 from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, load_weights, rename, tensor_in
 from stretto.models.errors import LoadError, blaming
+from stretto.models.gpt_sovits.versions import FLOW_GROUPS, PRO_GROUPS, Version, version_of
 from stretto.models.layers.t2s import PUBLISHED_NAMES, T2S, T2SConfig
 from stretto.models.layers.vits import VitsConfig
-
-Version = Literal["v1", "v2", "v2Pro", "v2ProPlus"]
 
 POSITIONS = 2560  # the same for every T2S file, so that fine-tunes share a cache
 SAMPLE_RATE = 32_000
 HOP = 640
 FFT_SIZE = 2048
-V1_PHONES = 322
-PRO_WIDTH = 512  # of the decoder; v2ProPlus is wider
 
 CODEBOOK = "quantizer.vq.layers.0._codebook.embed"
 GROUPS = ("enc_p.", "flow.", "dec.", "ref_enc.", "ssl_proj.", "quantizer.")
-PRO_GROUPS = ("sv_emb.", "ge_to512.", "prelu.")
 TRAINING_ONLY = re.compile(r"enc_q\.|quantizer\..*\.(inited|cluster_size|embed_avg)$")
 LATER_HEADERS = {"02": "v3", "03": "v3 LoRA", "04": "v4 LoRA"}
-LATER_GROUPS = ("cfm.", "bridge.", "wns1.", "linear_mel.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +65,8 @@ def read_sovits(path: Path) -> SovitsFile:
         if later := LATER_HEADERS.get(version_header(path) or ""):
             raise _unsupported(later)
         weights, config = _read(path, "SoVITS")
+        if any(name.startswith(FLOW_GROUPS) for name in weights):
+            raise _unsupported("v3 or v4")
         used = {name: tensor for name, tensor in weights.items() if not TRAINING_ONLY.match(name)}
         weights = rename(check_tensors(used), WEIGHT_NORM_NAMES)
         for name in weights:
@@ -79,19 +76,25 @@ def read_sovits(path: Path) -> SovitsFile:
         _shape(weights, CODEBOOK, 2)
         _check_audio_settings(config)
         vits = _vits_config(weights, config)
-        phones, width = _shape(weights, "enc_p.text_embedding.weight", 2)
-        version: Version = "v1" if phones == V1_PHONES else "v2"
-        if any(name.startswith(PRO_GROUPS) for name in weights):
+        _, width = _shape(weights, "enc_p.text_embedding.weight", 2)
+        if "Pro" in (version := version_of(path, weights, config)):
             for name, axes in ("sv_emb.weight", 2), ("ge_to512.weight", 2), ("prelu.weight", 1):
                 _shape(weights, name, axes)
-            version = "v2ProPlus" if vits.width > PRO_WIDTH else "v2Pro"
         heads = _heads(config, "model.n_heads", width)
         return SovitsFile(path, version, weights, vits, heads, SAMPLE_RATE)
 
 
-def _read(path: Path, wanted: str) -> tuple[dict[str, Any], Any]:
+def read_version(path: Path) -> Version:
+    """A SoVITS file's version, without reading its tensors' values."""
+    with blaming(path):
+        weights, config = _read(path, "SoVITS", "meta")
+        tensors = {name: value for name, value in weights.items() if isinstance(value, Tensor)}
+        return version_of(path, tensors, config)
+
+
+def _read(path: Path, wanted: str, device: str = "cpu") -> tuple[dict[str, Any], Any]:
     """The weights and config of a file, which must be of the `wanted` kind."""
-    contents = read_torch(path)
+    contents = read_torch(path, device)
     fields = contents if isinstance(contents, dict) else {}
     weights = fields.get("weight")
     if not isinstance(weights, dict) or not all(isinstance(name, str) for name in weights):
@@ -101,11 +104,7 @@ def _read(path: Path, wanted: str) -> tuple[dict[str, Any], Any]:
                 "GPT_weights or SoVITS_weights."
             )
         raise LoadError(f"This is not a {wanted} file: it has no `weight` entry of named tensors.")
-    if "lora_rank" in fields:
-        raise _unsupported("v3 or v4 LoRA")
-    if any(name.startswith(LATER_GROUPS) for name in weights):
-        raise _unsupported("v3 or v4")
-    for kind, prefix in ("T2S", "model.ar_"), ("SoVITS", "enc_p."):
+    for kind, prefix in ("T2S", "model.ar_"), ("SoVITS", ("enc_p.", *FLOW_GROUPS)):
         if any(name.startswith(prefix) for name in weights):
             if kind == wanted:
                 return weights, fields.get("config")

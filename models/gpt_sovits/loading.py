@@ -17,6 +17,7 @@ from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
 from stretto.models.gpt_sovits.timbre import Timbre
 from stretto.models.layers.vits import Vits
+from stretto.models.precision import Need
 from stretto.models.sharing import shared
 from stretto.models.source import Source
 from stretto.models.text.frontend import FrontEnd
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def load(source: Source) -> GptSovits:
-    device, dtype = source.device, source.dtype
+    device, dtype = source.device, source.dtype_for(Need.HALF)
     pair = t2s_path, sovits_path = files.find_pair(source)
     sovits = read_sovits(sovits_path)
     t2s = read_t2s(t2s_path)

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from stretto.models.checkpoints.pickles import read_torch, version_header
 from stretto.models.errors import LoadError, blaming
-from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
+from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s, read_version
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
@@ -123,7 +123,7 @@ def test_the_tensors_give_the_version_whatever_the_header(files, version, header
     files.save(header)
     assert version_header(files.path) == (None if header == b"PK" else header.decode())
     sovits = read_sovits(files.path)
-    assert sovits.version == version
+    assert sovits.version == read_version(files.path) == version
     assert not any(name.startswith("enc_q.") for name in sovits.weights)
 
 
@@ -154,7 +154,6 @@ def test_a_fine_tunes_hparams_read_as_a_dict(files, header):
         {"header": b"02"},
         {"header": b"03"},
         {"header": b"04"},
-        {"lora_rank": 32},
         {"weight": {"cfm.estimator.proj_out.bias": torch.ones(1)}},
     ],
 )
