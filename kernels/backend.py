@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from stretto.kernels import native
 
@@ -67,7 +66,12 @@ def twinning(names: Collection[str]) -> Iterator[None]:
 
 def allows_native() -> bool:
     """Whether a layer may call a C kernel in place of its op, which nothing would then see."""
-    return _backend == "auto" and not is_in_torch_dispatch_mode()
+    return _backend == "auto" and not _is_watched()
+
+
+def _is_watched() -> bool:
+    """Whether this thread is in a dispatch mode. Torch's public flag is shared by all threads."""
+    return torch._C._len_torch_dispatch_stack() > 0
 
 
 def define(
@@ -112,6 +116,6 @@ def define(
 
     def call(*args: Any) -> Any:
         """A CPU's step runs eagerly, so it skips the dispatcher unless something is watching."""
-        return on_cpu(*args) if args[0].is_cpu and not is_in_torch_dispatch_mode() else op(*args)
+        return on_cpu(*args) if args[0].is_cpu and not _is_watched() else op(*args)
 
     return call

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from support.graphing import Ops
 from support.kernel_cases import Heads, assert_identical, mixed_rows, randn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -62,6 +64,17 @@ def test_op_is_one_opaque_call(op):
     with torch.inference_mode(), Recorder():
         op(*arguments)
     assert calls == [registered(op)]
+
+
+def test_an_op_stays_opaque_when_another_thread_leaves_its_mode():
+    mine, other = Ops(), Ops()
+    arguments = arguments_for(norm.add_rms_norm)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(other.__enter__).result()
+        with mine:
+            thread.submit(other.__exit__, None, None, None).result()
+            norm.add_rms_norm(*arguments)
+    assert mine.counts == {"stretto.add_rms_norm.default": 1}
 
 
 @each_op
