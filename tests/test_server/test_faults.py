@@ -197,7 +197,7 @@ def test_too_much_input_is_refused_quickly_under_a_memory_cap_and_a_full_disk_lo
             began = server.metric("process_cpu_seconds_total")  # which other load does not change
             reply = client.post(path, **request)
             assert reply.is_client_error and words in reply.text, reply.text[:300]
-            assert len(reply.content) < 10_000
+            assert len(reply.content) < 1000
             assert server.metric("process_cpu_seconds_total") - began < 1, words
 
         before = client.get(VOICES).json()

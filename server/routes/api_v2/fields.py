@@ -60,7 +60,9 @@ class TtsFields(BaseModel):
     text: str = Field("", description="Required. The text to speak.")
     text_lang: str = Field("", description="Required. auto, en, zh, ja, ko, yue, all_zh, ...")
     ref_audio_path: str = Field("", description="Required. A clip's path, or a voice's name.")
-    aux_ref_audio_paths: list[str] = Field([], description="More clips, to blend the timbre.")
+    aux_ref_audio_paths: list[str] = Field(
+        [], fail_fast=True, description="More clips, to blend the timbre."
+    )
     prompt_text: str = Field("", description="What the clip says.")
     prompt_lang: str = Field("", description="Required. The language of prompt_text.")
     top_k: int = Field(15, description="Draw among this many likeliest tokens.")

@@ -56,7 +56,7 @@ class Audio(BaseModel):
 
 class Options(BaseModel):
     audio: Audio | None = None
-    output_modalities: list[Literal["audio"]] | None = None
+    output_modalities: list[Literal["audio"]] | None = Field(default=None, max_length=100)
 
 
 class SessionOptions(Options):
