@@ -15,6 +15,7 @@ import torch
 
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
+from stretto.models.precision import read_dtype
 from stretto.models.recognition import Recogniser
 from stretto.models.source import Source
 from stretto.models.text.lexicon import Lexicon
@@ -69,7 +70,7 @@ FAMILIES = (
         "gpt_sovits.loading",
         (
             "gpt-sovits",
-            *(f"gpt-sovits-{v}" for v in ("v1", "v2", "v2pro", "v2proplus")),
+            *(f"gpt-sovits-{v}" for v in ("v1", "v2", "v2pro", "v2proplus", "v3", "v4")),
             "lj1995/gpt-sovits",
         ),
         ("*.ckpt", "*.pth", "*/*.ckpt", "GPT_SoVITS/pretrained_models"),
@@ -91,7 +92,6 @@ FAMILIES = (
     ),
 )
 DEFAULT_MODEL = "starter"
-DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Loader:
@@ -105,14 +105,10 @@ class Loader:
         neighbours: Iterable[str | Path] = (),
     ) -> None:
         place = _device(device)
-        if dtype == "auto":
-            dtype = "float16" if place.type == "cuda" else "float32"
-        if dtype not in DTYPES:
-            raise LoadError(f"Unknown dtype {dtype!r}. Choose auto, {', '.join(DTYPES)}.")
         folders = (Path(neighbour).expanduser() for neighbour in neighbours)
         self._source = Source(
             device=place,
-            dtype=DTYPES[dtype],
+            dtype=read_dtype(dtype, place),
             lexicon=Lexicon.load(lexicon) if lexicon else None,
             neighbours=tuple(folder for folder in folders if folder.is_dir()),
         )

@@ -19,6 +19,9 @@ OPENAI_RECOGNISERS = ("whisper-1", "gpt-transcribe", "gpt-4o-transcribe", "gpt-4
 OPENAI_VOICES = frozenset(
     "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
 )
+# The default voices of LiveKit's Cartesia plugin, and of Cartesia's package.
+CARTESIA_VOICES = {"f786b574-daa5-4673-aa0c-cbe3e8534c02", "6ccbfb76-1fc6-48f7-b71d-91ac6298247b"}
+STOCK_VOICES = OPENAI_VOICES | CARTESIA_VOICES
 DEFAULT_VOICE_SECONDS = 1.0  # how long it is used before its files are looked at again
 
 
@@ -54,7 +57,7 @@ class VoiceNames:
 
     async def voice(self, name: str | None) -> Voice | None:
         """None is the model's own."""
-        if name in OPENAI_VOICES and not await self._is_stored(name):
+        if name in STOCK_VOICES and not await self._is_stored(name):
             name = None
         if name and name != DEFAULT:
             return await asyncio.to_thread(self.store.get, name)

@@ -21,11 +21,13 @@ BASE_PAIRS = {
         "gsv-v2final-pretrained/s2G2333k.pth",
     ),
     "gpt-sovits-v1": ("s1bert25hz-2kh-longer-epoch=68e-step=50232.ckpt", "s2G488k.pth"),
+    "gpt-sovits-v4": ("s1v3.ckpt", "gsv-v4-pretrained/s2Gv4.pth"),
+    "gpt-sovits-v3": ("s1v3.ckpt", "s2Gv3.pth"),
 }
 # Where an upstream installation keeps what the hub has at its top.
 INSIDE_UPSTREAM = (".", "pretrained_models", "GPT_SoVITS/pretrained_models")
-WEIGHT_FOLDERS = ("_v2ProPlus", "_v2Pro", "_v2", "")  # after GPT_weights and SoVITS_weights
-EPOCH = {".ckpt": re.compile(r"(.+)-e(\d+)"), ".pth": re.compile(r"(.+)_e(\d+)_s\d+")}
+WEIGHT_FOLDERS = ("_v2ProPlus", "_v2Pro", "_v4", "_v3", "_v2", "")
+EPOCH = {".ckpt": re.compile(r"(.+)-e(\d+)"), ".pth": re.compile(r"(.+)_e(\d+)_s\d+(?:_l\d+)?")}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ ROBERTA = Part(
     "chinese-roberta-wwm-ext-large", ("config.json", "tokenizer.json", "pytorch_model.bin")
 )
 SPEAKER = Part("sv/pretrained_eres2netv2w24s4ep4.ckpt")
+HIFIGAN = Part("gsv-v4-pretrained/vocoder.pth")
+BIGVGAN = Part(
+    "models--nvidia--bigvgan_v2_24khz_100band_256x", ("config.json", "bigvgan_generator.pt")
+)
 G2PW = ("G2PWModel", "GPT_SoVITS/text/G2PWModel", "text/G2PWModel")
 
 
@@ -58,9 +64,8 @@ def find_pair(source: Source) -> tuple[Path, Path]:
     if pair := _pair_in(source.folder):
         return pair
     raise LoadError(
-        f"{source.folder} holds neither a v1, v2, v2Pro or v2ProPlus base model nor exactly one "
-        ".ckpt and one .pth file (v3 and v4 are not supported). Name a pair as "
-        "NAME=gpt.ckpt,sovits.pth, or serve a folder of fine-tunes with --models-dir."
+        f"{source.folder} holds neither a base model nor exactly one .ckpt and one .pth file. "
+        "Name a pair as NAME=gpt.ckpt,sovits.pth, or serve many with --models-dir."
     )
 
 
