@@ -20,6 +20,7 @@ twins: dict[str, Callable[..., Any]] = {}  # by the op's full name
 
 class _Thread(threading.local):
     twinned: Collection[str] = ()
+    tf32 = False
 
 
 _thread = _Thread()
@@ -62,6 +63,20 @@ def twinning(names: Collection[str]) -> Iterator[None]:
         yield
     finally:
         _thread.twinned = previous
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Let Triton's float32 convolution multiply in TF32: on this thread, until the block ends."""
+    previous, _thread.tf32 = _thread.tf32, allowed
+    try:
+        yield
+    finally:
+        _thread.tf32 = previous
+
+
+def allows_tf32() -> bool:
+    return _thread.tf32
 
 
 def allows_native() -> bool:

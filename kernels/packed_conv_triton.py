@@ -36,6 +36,9 @@ def choose_tiling(x: Tensor, outputs: int, rate: int) -> Tiling:
         columns, depth = min(columns, 512), min(triton.next_power_of_2(x.shape[1]), 512)
         rows = min(max(triton.next_power_of_2(len(x)), 16), 2**18 // max(columns, depth))
         return Tiling(rows, columns, depth)
+    if x.dtype == torch.float32 and backend.allows_tf32():
+        rows, warps = (64, 4) if rate < LOW_RATE else (128, 8)
+        return Tiling(rows, min(columns, 64), 32, warps)
     if x.dtype == torch.float32:  # no tensor cores hold its tiles
         return Tiling(64, min(columns, 64), 16, stages=2)
     if rate < LOW_RATE:
@@ -96,6 +99,7 @@ def packed_conv(
         positions, rate, inputs, outputs, taps, dilation, left, up, lag, savers,
         ROWS=tiling.positions, COLUMNS=tiling.outputs, DEPTH=tiling.inputs,
         BLOCK=2048 if INTERPRETED else 128 * tiling.warps,
+        PRECISION="tf32" if x.dtype == torch.float32 and backend.allows_tf32() else "ieee",
         num_warps=tiling.warps, num_stages=tiling.stages, enable_fp_fusion=True,
     )  # fmt: skip
     return results
@@ -235,6 +239,7 @@ def _conv_kernel(
     snake_ptr, snaked, slope,
     positions, rate, inputs, outputs, taps, dilation, left, up, lag, savers,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, BLOCK: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
     """The first programs save the chunks' tails, and each of the rest makes one tile of outputs.
 
@@ -276,7 +281,7 @@ def _conv_kernel(
         weight = tl.load(
             weight_ptr + tap * inputs + channels[:, None], (channels < inputs)[:, None], other=0.0
         )
-        y = tl.dot(x, weight, y, input_precision="ieee")  # never TF32
+        y = tl.dot(x, weight, y, input_precision=PRECISION)
 
     # The table is read again, as keeping its values through the loop would take many registers.
     owners = tl.load(owners_ptr + own // rate, eviction_policy="evict_last")

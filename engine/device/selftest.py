@@ -51,7 +51,7 @@ class AgainstTwins(TorchDispatchMode):
         copies = tree_map_only(Tensor, Tensor.clone, args)
         result = op(*args)  # first, or it could read what the twin has written to a page
         expected = backend.twins[op.name()](*copies)
-        tolerance = TOLERANCES[args[0].dtype]
+        tolerance = TOLERANCES[torch.float16 if backend.allows_tf32() else args[0].dtype]
         # Pools are left uninitialised, so arguments may hold NaN.
         for found, wanted, equal_nan in ((result, expected, False), (args, copies, True)):
             torch.testing.assert_close(

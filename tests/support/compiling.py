@@ -33,7 +33,7 @@ def compile_for(architecture, monkeypatch):
     return kernels
 
 
-def assert_fit(kernels, tmp_path):
+def assert_fit(kernels, tmp_path, tf32=False):
     for kernel in kernels:
         cubin = tmp_path / f"{kernel.name}.cubin"
         cubin.write_bytes(kernel.asm["cubin"])
@@ -43,7 +43,8 @@ def assert_fit(kernels, tmp_path):
         assert re.findall(r"(?:STACK|LOCAL):(\d+)", usage) == ["0", "0"], f"spills: {usage}"
         assert kernel.metadata.shared <= SHARED_MEMORY_BYTES, kernel.name
         # TF32 would lose precision unseen, and a stray float64 is very slow on most cards.
-        assert not re.search(r"\.(tf32|f64)\b", kernel.asm["ptx"]), kernel.name
+        found = set(re.findall(r"\.(tf32|f64)\b", kernel.asm["ptx"]))
+        assert found == ({"tf32"} if tf32 else set()), kernel.name
 
 
 def meta(*shape, dtype=torch.int64):

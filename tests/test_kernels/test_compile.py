@@ -17,6 +17,7 @@ triton = pytest.importorskip("triton")
 
 from stretto.kernels import (  # noqa: E402
     attention_triton,
+    backend,
     norm_triton,
     packed_conv_triton,
     sampling_triton,
@@ -139,6 +140,17 @@ def test_convolutions(vocoder, dtype, compiled, tmp_path):
         assert "cp.async.cg" in ptx and len(narrow) <= kernel.metadata.num_stages
     packed_conv_triton.activate(meta(7, 48, dtype=dtype), meta(24, dtype=dtype), 0.1)
     assert_fit([*kernels, compiled[-1]], tmp_path)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("vocoder", ["hift", "nanocodec"])
+def test_convolutions_in_tf32(vocoder, compiled, tmp_path):
+    stages, rate = VOCODERS[vocoder], 1
+    with backend.tf32(True):
+        for (inputs, _), (outputs, up) in pairwise(stages):
+            launch_convolution(inputs, up * outputs, rate, torch.float32)
+            launch_convolution(outputs, outputs, rate := rate * up, torch.float32)
+    assert_fit({kernel.hash: kernel for kernel in compiled}.values(), tmp_path, tf32=True)
 
 
 def test_one_convolution_kernel_serves_all_lengths_taps_and_options(compiled):
