@@ -34,10 +34,10 @@ class Rate:
 class CostModel:
     prefill: Rate = field(default_factory=Rate)  # for a position
     step: Rate = field(default_factory=Rate)  # for a step, at the recent batch sizes
-    vocoder: Rate = field(default_factory=Rate)  # for a second of audio
+    vocoder: Rate = field(default_factory=Rate)  # for a second of `Cadence.work`
     speech: Rate = field(default_factory=Rate)  # seconds of audio, for a position of the prompt
 
-    @property
-    def stream_load(self) -> float:
+    def stream_load(self, effort: float) -> float:
         """The share of the device that one more real-time stream takes, steps aside."""
-        return self.vocoder.each + (self.prefill.each / self.speech.each if self.speech.each else 0)
+        prefill = self.prefill.each / self.speech.each if self.speech.each else 0
+        return effort * self.vocoder.each + prefill

@@ -79,10 +79,12 @@ class Snapshot(NamedTuple):
     steps_in_flight: Numbers
     steps_left: Numbers  # that can still be scheduled
     token_seconds: Numbers
+    passes_left: Numbers  # of its next chunk
+    effort: Numbers  # the vocoder's work for a second of its audio
     # The device's seconds
     prefill_cost: Numbers
     step_cost: Numbers
-    chunk_cost: Numbers
+    chunk_cost: Numbers  # for one pass
 
 
 def stopped_reading(played_until: Any, unread_seconds: Any, now: float) -> Any:
@@ -138,6 +140,7 @@ def take_snapshot(
     listener = own_turn & heard & playing
     wanted = has_slot | ~held_back
     token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.steps_in_flight)
+    pass_tokens = (chunk_tokens + segment(Segment.chunk_context)) * segment(Segment.pass_effort)
     return Snapshot(
         now, host, background_due, indices, models,
         listener=listener,
@@ -157,9 +160,11 @@ def take_snapshot(
         steps_in_flight=in_flight,
         steps_left=limit - generated - in_flight,
         token_seconds=token_seconds,
+        passes_left=segment(Segment.passes_left),
+        effort=segment(Segment.effort),
         prefill_cost=positions * rates[0],
         step_cost=rates[1],
-        chunk_cost=(chunk_tokens + segment(Segment.chunk_context)) * token_seconds * rates[2],
+        chunk_cost=pass_tokens * token_seconds * rates[2],
     )  # fmt: skip
 
 
@@ -172,7 +177,7 @@ def spare_seconds(s: Snapshot) -> float:
     order = _sorted(s.listener & (s.has_slot | ~s.held_back), s.slack)
     if not len(order):
         return inf
-    work = (s.chunk_cost + s.prefill_cost)[order].cumsum()
+    work = (s.passes_left * s.chunk_cost + s.prefill_cost)[order].cumsum()
     waits, models = (s.steps_needed * s.step_cost)[order], s.models[order]
     for model in set(models.tolist()):
         work += np.maximum.accumulate(waits * (models == model))
@@ -194,10 +199,11 @@ def stream_capacity(s: Snapshot, costs: Sequence[CostModel], model: int) -> int:
         return int(not (live & (s.models == model)).any())
     load = 0.0
     for index in set(s.models[live].tolist()):
-        token_seconds = s.token_seconds[live & (s.models == index)]
-        load += len(token_seconds) * costs[index].stream_load
-        load += costs[index].step.each / token_seconds.min()
-    return max(0, int((MOST_LOAD - load) / costs[model].stream_load))
+        own = live & (s.models == index)
+        load += own.sum() * costs[index].stream_load(s.effort[own].mean())
+        load += costs[index].step.each / s.token_seconds[own].min()
+    effort = s.effort.max(where=s.starting & ~s.has_slot & (s.models == model), initial=1)
+    return max(0, int((MOST_LOAD - load) / costs[model].stream_load(effort)))
 
 
 def admission_order(s: Snapshot) -> Indices:

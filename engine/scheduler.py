@@ -210,10 +210,11 @@ class Scheduler:
             request, tokens, start = segment.request, segment.tokens, segment.vocoded
             stop, complete = min(start + segment.chunk_size, len(tokens)), not segment.rows
             # The tokens are copied, since an abort can give the slot away while this is planned.
-            known = (tokens[:stop] if request.streamed else tokens).copy()
+            known = (tokens[:stop] if request.streamed and segment.incremental else tokens).copy()
             last, scale = complete and stop == len(tokens), request.sampling.noise_scale
+            number = segment.prompt.cadence.passes - segment.passes_left
             chunk = Chunk(
-                segment.slot, segment.prompt, known, start, stop, last, segment.key, scale
+                segment.slot, segment.prompt, known, start, stop, last, segment.key, scale, number
             )
             at_limit = complete and len(tokens) == segment.limit
             overran = at_limit and not guard.trails_off(segment.prompt, tokens)
@@ -369,6 +370,9 @@ class Scheduler:
             if segment.status is Status.ABORTED:
                 continue
             request, segment.chunk_in_flight = segment.request, False
+            segment.passes_left -= 1
+            if segment.passes_left:  # It keeps its place in line until it has audio.
+                continue
             segment.audible |= peak >= guard.SILENCE
             ends_silent = chunk.last and not segment.audible
             if fault := guard.fault_in_audio(
@@ -445,7 +449,4 @@ class Scheduler:
 
 
 def _work_seconds(chunk: Chunk) -> float:
-    cadence = chunk.prompt.cadence
-    return (
-        chunk.stop - chunk.start + (0 if chunk.start else cadence.context)
-    ) * cadence.token_seconds
+    return chunk.prompt.cadence.work(chunk.stop - chunk.start, first=not chunk.start)

@@ -69,6 +69,7 @@ class StateMemory:
 
     size: int = 0
     taken: int = 0
+    holders: Counter[int] = field(default_factory=Counter)  # of each of `Prompt.shared_bytes`
 
     def fits(self, more: int) -> bool:
         """A segment that is alone may always try."""
@@ -147,6 +148,9 @@ class Segment(Record):
     vocoded = Column(int)
     chunk_size = Column(int)  # of the next chunk
     chunk_context = Column(int)  # that chunk's further work
+    passes_left = Column(int)  # of that chunk
+    pass_effort = Column(float)  # how many times a pass works through the chunk
+    effort = Column(float)  # seconds of work for a second of audio, in its largest chunks
     chunk_in_flight = Column(bool)
     incremental = Column(bool)  # chunks are vocoded as tokens come, and not only after the last
     token_seconds = Column(float)
@@ -154,8 +158,11 @@ class Segment(Record):
     def __init__(self, request: RequestState, prompt: Prompt, key: int) -> None:
         super().__init__()
         self.request, self.prompt, self.key, self.retries = request, prompt, key, 0
-        self.slot, self.token_seconds = NONE, prompt.cadence.token_seconds
-        self.incremental = request.streamed or prompt.cadence.piecemeal
+        cadence = prompt.cadence
+        self.slot, self.token_seconds = NONE, cadence.token_seconds
+        self.incremental = (request.streamed and not cadence.whole) or cadence.piecemeal
+        self.pass_effort = cadence.effort / cadence.passes
+        self.effort = cadence.effort * (1 + cadence.prompt_tokens / max(cadence.sizes))
         self.rows: list[int] = []
         self.part: Prompt | None = None  # what the next prefill reads: the prompt, or a later part
         self.prefilled_positions = 0  # prefilled so far
@@ -177,7 +184,8 @@ class Segment(Record):
         cadence = self.prompt.cadence
         streamed_size = cadence.sizes[min(self.chunks, len(cadence.sizes) - 1)]
         self.chunk_size = streamed_size if self.request.streamed else max(cadence.sizes)
-        self.chunk_context = 0 if self.chunks else cadence.context
+        self.chunk_context = cadence.prompt_tokens + (0 if self.chunks else cadence.context)
+        self.passes_left = cadence.passes
 
     @property
     def has_slot(self) -> bool:

@@ -75,6 +75,17 @@ class Cadence:
     speed: float = 1.0
     piecemeal: bool = False  # chunks come as tokens do, even unstreamed: its segments are long
     context: int = 0  # tokens that the first chunk works through besides its own, such as a voice's
+    whole: bool = False  # even a stream's chunks wait for the last token, and are given them all
+    # A chunk that would hold the device for long is made in several plans, so that other work can
+    # come between. Only the last pass gives audio.
+    passes: int = 1
+    effort: float = 1.0  # how many times, in all its passes, a chunk works through its tokens
+    prompt_tokens: int = 0  # that every chunk works through besides its own
+
+    def work(self, tokens: int, *, first: bool) -> float:
+        """Of one pass over a chunk, in seconds of audio."""
+        tokens += self.prompt_tokens + self.context * first
+        return tokens * self.token_seconds * self.effort / self.passes
 
     @property
     def token_seconds(self) -> float:
@@ -98,6 +109,8 @@ class Prompt:
     silent_tokens: tuple[int, ...] = ()  # first codes whose long runs the vocoder cuts short
     text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
     state_bytes: int = 0  # of vocoder state beyond `Spec.slot_bytes`, set aside while it is seated
+    # State that other segments may hold too, by the `id` of its owner. It is set aside once.
+    shared_bytes: Mapping[int, int] = field(default_factory=dict)
     sequel: Sequel | None = None
     filter: Callable[[], Filter] | None = None  # starts one, which runs off the device's threads
     draws: bool = True  # false if the sequel's next part comes before any token
@@ -160,12 +173,13 @@ class Chunk(NamedTuple):
 
     slot: int
     prompt: Prompt
-    tokens: NDArray[np.int64]  # [n, codes]: up to `stop` when streaming, else the whole segment
+    tokens: NDArray[np.int64]  # [n, codes]: the whole segment, or a stream's up to `stop`
     start: int
     stop: int
     last: bool
     key: int  # for the noise generator
     noise_scale: float
+    pass_number: int = 0  # below `Cadence.passes`
 
 
 class Chunks(NamedTuple):
@@ -182,15 +196,18 @@ class Chunks(NamedTuple):
     keys: Ints
     noise_scales: NDArray[np.float32]
     speeds: NDArray[np.float64]
+    pass_numbers: Ints
 
     @classmethod
     def of(cls, chunks: Sequence[Chunk]) -> Chunks:
-        slots, prompts, tokens, starts, stops, lasts, keys, scales = zip(*chunks, strict=True)
+        columns = zip(*chunks, strict=True)
+        slots, prompts, tokens, starts, stops, lasts, keys, scales, passes = columns
         counts = np.array([len(each) for each in tokens])
         return cls(
             prompts, np.array(slots), np.concatenate(tokens), counts.cumsum() - counts, counts,
             np.array(starts), np.array(stops), np.array(lasts), np.array(keys),
             np.array(scales, np.float32), np.array([p.cadence.speed for p in prompts], np.float64),
+            np.array(passes),
         )  # fmt: skip
 
 

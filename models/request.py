@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
@@ -18,6 +18,7 @@ Timestamps = Literal["segment", "word"]
 # Each numeric field's lowest and highest value.
 RANGES: dict[str, tuple[float, float]] = {
     "speed": (0.25, 4.0),
+    "volume": (0.0, 4.0),
     "pause": (0.0, 10.0),
     "temperature": (0.0, 10.0),
     "top_k": (0, 1_000_000),
@@ -54,8 +55,10 @@ class Request:
     text: str
     model: str | None = None
     voice: Voice | None = None
+    voices: Mapping[str, Voice | None] | None = None  # for `<voice name>`; None drops that tag
     language: str = "auto"
     speed: float = 1.0
+    volume: float = 1.0
     pause: float | None = None  # seconds of silence after each segment
     stream: bool = True
     normalize: bool = True
@@ -75,14 +78,16 @@ class Request:
     cfg_scale: float | None = None
     cfg_frames: int | None = None
     stop_threshold: float | None = None
+    super_sampling: bool = False  # api_v2's, which GPT-SoVITS v3 refuses
     sample_steps: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("text", "language"):
             if not isinstance(getattr(self, name), str):
                 raise InputError(f"{name} must be a string.", name)
-        if self.speed is None:
-            raise InputError("speed must be a number.", "speed")
+        for name in ("speed", "volume"):
+            if getattr(self, name) is None:
+                raise InputError(f"{name} must be a number.", name)
         if not self.text.strip():
             raise InputError("The text is empty.", "input")
         if len(self.text) > MAX_TEXT_CHARACTERS:
@@ -98,7 +103,8 @@ class Request:
         for name in _INTEGERS:
             if not isinstance(getattr(self, name), int | None):
                 raise InputError(f"{name} must be a whole number.", name)
-        if not isinstance(self.voice, Voice | None):
+        voices = self.voice, *(self.voices or {}).values()
+        if not all(isinstance(voice, Voice | None) for voice in voices):
             raise InputError("voice must be a Voice, or None for the model's own.", "voice")
         if self.timestamps not in get_args(Timestamps):
             raise InputError('timestamps must be "segment" or "word".', "timestamps")
@@ -111,7 +117,7 @@ class Request:
 
     def check_against(self, languages: Sequence[str], *, clones: bool) -> None:
         """Refuse what the model cannot do."""
-        if self.voice is not None and not clones:
+        if not clones and (self.voice or any((self.voices or {}).values())):
             raise InputError(
                 "This model has one voice and cannot clone another. Start the server with one that "
                 "can: --model gpt-sovits, cosyvoice2, cosyvoice3 or gepard.",

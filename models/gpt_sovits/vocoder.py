@@ -7,11 +7,12 @@ generator, so no sample is repeated or dropped.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stretto.models.contract import Chunks
@@ -42,32 +43,41 @@ class SovitsPrompt(T2SPrompt):
     streamed: bool
 
 
-class SovitsVocoder:
-    """Each slot has a run of rows in `texts` and in `priors`. Row 0 of each takes the padding."""
+class Priors:
+    """The stages that run the encoder, and what they leave for a vocoder's later ones.
 
-    def __init__(self, encoder: PriorEncoder, vits: Vits, slots: int) -> None:
-        self.encoder, self.hop, like = encoder, vits.hop, encoder.codebook.weight
+    Each slot has a run of rows in `texts` and in `priors`. Row 0 of each takes the padding.
+    """
+
+    def __init__(
+        self,
+        encoder: PriorEncoder,
+        timbre_width: int,
+        slots: int,
+        buckets: Callable[[int, int], Sequence[int]] = buckets,
+    ) -> None:
+        self.encoder, like = encoder, encoder.codebook.weight
         self.texts = like.new_empty(1 + slots * MOST_PHONES, encoder.text_width)
         self.priors = like.new_empty(1 + slots * MOST_FRAMES, encoder.prior_width)
         self.priors[0] = 0
-        self.timbres = VoiceTable(1, vits.config.speaker, like, voices=slots)
-        self.streams = VitsStreams(vits, slots, self._stretched, _blank_stretch)
+        self.timbres = VoiceTable(1, timbre_width, like, voices=slots)
         phones, tokens = (
             min(CALL_PHONES, slots * MOST_PHONES),
             min(CALL_TOKENS, slots * MOST_TOKENS),
         )
         self.read = Stage(self._read, buckets(64, phones), _blank)
         self.encode = Stage(self._encode, buckets(32, tokens), _blank)
-        self.stages: Sequence[Stage]
-        self.stages = [self.streams.stage, self.encode, self.read, self.timbres.stage]
+        self.stages: Sequence[Stage] = [self.encode, self.read, self.timbres.stage]
 
     @staticmethod
-    def slot_bytes(encoder: PriorEncoder, vits: Vits) -> int:
+    def slot_bytes(encoder: PriorEncoder, timbre_width: int) -> int:
         text, prior = MOST_PHONES * encoder.text_width, MOST_FRAMES * encoder.prior_width
-        elements = text + prior + vits.config.speaker
-        return elements * encoder.codebook.weight.itemsize + VitsStreams.slot_bytes(vits)
+        return (text + prior + timbre_width) * encoder.codebook.weight.itemsize
 
-    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+    def plan(
+        self, chunks: Chunks, opening: NDArray[np.bool_], stale: NDArray[np.bool_], program: Program
+    ) -> Ints:
+        """Read the `opening` chunks' texts, encode the `stale` ones' tokens, and give the table."""
         prompts, counts = cast(Sequence[SovitsPrompt], chunks.prompts), chunks.counts
         table = np.empty((len(prompts), len(COLUMNS)), np.int64)
         table[:, TEXT] = 1 + MOST_PHONES * chunks.slots
@@ -75,27 +85,18 @@ class SovitsVocoder:
         table[:, PRIOR] = 1 + MOST_FRAMES * chunks.slots
         table[:, TOKENS] = counts
         table[:, VOICE] = self.timbres.indices([prompt.timbre for prompt in prompts], program)
-        streamed, opening = np.array([prompt.streamed for prompt in prompts]), chunks.starts == 0
 
         if new := opening.nonzero()[0].tolist():
             rows = table[new]
             for part in self.read.cut(rows[:, PHONES]):
                 phones = np.concatenate([prompts[index].spoken for index in new[part]])
                 program.add(self.read, len(phones), phones, rows[part])
-        if len(stale := (opening | streamed).nonzero()[0]):
-            for part in self.encode.cut(counts[stale]):
-                chosen = stale[part]
+        if len(indices := stale.nonzero()[0]):
+            for part in self.encode.cut(counts[indices]):
+                chosen = indices[part]
                 tokens = chunks.tokens[:, 0][ranges(chunks.offsets[chosen], counts[chosen])]
                 program.add(self.encode, len(tokens), tokens, table[chosen])
-
-        speeds, known = chunks.speeds, FRAMES_PER_TOKEN * counts
-        totals = (known / speeds).astype(np.int64) + (speeds != 1)
-        # Upstream's grid depends on the segment's length, which a stream does not know yet.
-        steps = np.where(streamed, speeds, known / totals).astype(np.float32)
-        edges = np.maximum(np.array([chunks.starts, chunks.stops]) - HELD_TOKENS, 0)
-        firsts, ends = np.ceil(FRAMES_PER_TOKEN * edges / speeds).astype(np.int64)
-        ends = np.where(chunks.lasts, totals, ends)
-        return self.streams.plan(chunks, firsts, ends, lambda p: (table[p], steps[p]), program)
+        return table
 
     def _read(self, size: int, phones: Tensor, table: Tensor) -> None:
         packing = Packing.of(table[:, PHONES], size)
@@ -107,7 +108,7 @@ class SovitsVocoder:
         priors = self.encoder(tokens, frames, self.texts, text_spans, timbres)
         _store(self.priors, table[:, PRIOR], frames, priors)
 
-    def _stretched(
+    def stretched(
         self, packing: Packing, frames: Tensor, table: Tensor, steps: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Frames of a linear resampling of the priors, in which each takes its chunk's step."""
@@ -122,6 +123,31 @@ class SovitsVocoder:
 
     def _timbres(self, table: Tensor) -> Tensor:
         return self.timbres.data[:, 0].index_select(0, table[:, VOICE])
+
+
+class SovitsVocoder:
+    def __init__(self, encoder: PriorEncoder, vits: Vits, slots: int) -> None:
+        self.hop, self.priors = vits.hop, Priors(encoder, vits.config.speaker, slots)
+        self.streams = VitsStreams(vits, slots, self.priors.stretched, _blank_stretch)
+        self.stages: Sequence[Stage] = [self.streams.stage, *self.priors.stages]
+
+    @staticmethod
+    def slot_bytes(encoder: PriorEncoder, vits: Vits) -> int:
+        return Priors.slot_bytes(encoder, vits.config.speaker) + VitsStreams.slot_bytes(vits)
+
+    def plan(self, chunks: Chunks, program: Program) -> tuple[Ints, Ints]:
+        prompts = cast(Sequence[SovitsPrompt], chunks.prompts)
+        streamed, opening = np.array([prompt.streamed for prompt in prompts]), chunks.starts == 0
+        table = self.priors.plan(chunks, opening, opening | streamed, program)
+
+        speeds, known = chunks.speeds, FRAMES_PER_TOKEN * chunks.counts
+        totals = (known / speeds).astype(np.int64) + (speeds != 1)
+        # Upstream's grid depends on the segment's length, which a stream does not know yet.
+        steps = np.where(streamed, speeds, known / totals).astype(np.float32)
+        edges = np.maximum(np.array([chunks.starts, chunks.stops]) - HELD_TOKENS, 0)
+        firsts, ends = np.ceil(FRAMES_PER_TOKEN * edges / speeds).astype(np.int64)
+        ends = np.where(chunks.lasts, totals, ends)
+        return self.streams.plan(chunks, firsts, ends, lambda p: (table[p], steps[p]), program)
 
 
 def _store(pool: Tensor, firsts: Tensor, packing: Packing, values: Tensor) -> None:

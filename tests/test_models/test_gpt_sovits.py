@@ -105,7 +105,7 @@ def test_a_batch_equals_its_segments_alone_whatever_else_the_pools_hold(tiny, re
     broken = random_segment(tiny, 3, 1, 5, [2, 2], stream=True, speed=0.8)
     broken[0].prompt.timbre[:] = np.nan
     vocoder = tiny.vocoder(4)
-    for pool in (vocoder.texts, vocoder.priors):
+    for pool in (vocoder.priors.texts, vocoder.priors.priors):
         pool.fill_(torch.nan)
     executor, heard = executor_for(vocoder, recorder), {slot: [] for slot in range(4)}
     for turn in zip_longest(*segments, broken):
@@ -156,7 +156,8 @@ def test_more_than_a_batch_of_the_longest_segments_fits_the_buckets(tiny, speed,
 
 def test_a_slot_takes_the_bytes_that_the_spec_says(tiny):
     def pool_bytes(vocoder):
-        pools = vocoder.texts, vocoder.priors, vocoder.timbres.data, vocoder.streams.tails.data
+        priors = vocoder.priors
+        pools = priors.texts, priors.priors, priors.timbres.data, vocoder.streams.tails.data
         return sum(pool.nbytes for pool in pools)
 
     assert pool_bytes(tiny.vocoder(3)) - pool_bytes(tiny.vocoder(2)) == tiny.spec.slot_bytes
