@@ -23,6 +23,7 @@ from stretto.models.errors import InputError
 from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.layers.t2s import T2S, T2SDecoder, T2SPrompt
 from stretto.models.layers.vits import Vits
+from stretto.models.precision import Need, dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.source import Source
 from stretto.models.starter import piper, tokens
@@ -72,6 +73,11 @@ class Starter(Model):
             dtype=t2s.waves.dtype,
             revision=revision,
             family="starter",
+            precision=dtype_names(
+                decoder=t2s.waves.dtype,
+                refiner=refiner.prior.weight.dtype,
+                vocoder=vits.pre.weight.dtype,
+            ),
         )
 
     def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:
@@ -150,5 +156,5 @@ def load(source: Source) -> Starter:
     refiner = load_weights(Refiner, rename(under(weights, "refiner."), {"refiner.": ""}))
     vits = Vits.load(piper.CONFIG, piper.read_weights(graph))
     for network in (t2s, refiner, vits):
-        network.to(source.device, source.dtype)
+        network.to(source.device, source.dtype_for(Need.HALF))
     return Starter(t2s, refiner, vits, source.lexicon, hub.revision_of(graph))
