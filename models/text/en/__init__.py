@@ -61,6 +61,14 @@ def normalize(text: str) -> str:
     return "".join(token if token in MARKS else " " + token for token in tokens).lstrip()
 
 
+def spell_out(text: str) -> str:
+    """For a model that reads spelling: numbers, signs and abbreviations become words."""
+    for stage in _STAGES:
+        if stage not in (signs.DASHES, abbreviations.INITIALS):
+            text = stage.apply(text)
+    return text
+
+
 def pronounce(normalized: str, *, dots: bool = False) -> list[Phones]:
     """One tuple of phones for each word or mark, in order.
 

@@ -21,14 +21,14 @@ def clause_phones(clause: str) -> list[tuple[str, ...]]:
     """One group for each character. A few characters, such as 卅, are two syllables."""
     groups: list[tuple[str, ...]] = []
     for char, reading in _converter().get_jyutping_list(clause):
-        group = tuple(phone for each in (reading or "").split() for phone in _phones(each))
+        group = tuple(phone for each in (reading or "").split() for phone in syllable_phones(each))
         if not group or not _PHONES.issuperset(group):
             raise unreadable(char, "Cantonese")
         groups.append(group)
     return groups
 
 
-def _phones(syllable: str) -> tuple[str, str]:
+def syllable_phones(syllable: str) -> tuple[str, str]:
     sound, tone = _NEAREST.get(syllable[:-1], syllable[:-1]), syllable[-1]
     rhyme = _ONSET.sub("", sound, count=1)
     onset = sound.removesuffix(rhyme)
