@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from stretto.models.cores import fit_threads
+
 Result = TypeVar("Result")
 
 NICENESS = 7  # about a sixth of a core that the step also wants
@@ -41,6 +43,7 @@ class DeviceThreads(ThreadPoolExecutor):
 
     def submit(self, work: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         def run() -> Result:
+            fit_threads()
             with torch.inference_mode():
                 result = work(*args, **kwargs)
             hand_over(self._device)
