@@ -66,6 +66,7 @@ class Snapshot(NamedTuple):
     # What it needs next
     wants_prefill: Flags
     decoding: Flags
+    cramped: Flags  # it would be decoding, if it had wider rows
     has_chunk: Flags  # ready for the vocoder
     # Where it stands
     ahead: Flags
@@ -78,6 +79,7 @@ class Snapshot(NamedTuple):
     steps_needed: Numbers  # for its next chunk
     steps_in_flight: Numbers
     steps_left: Numbers  # that can still be scheduled
+    room: Numbers  # of those, how many its rows can take
     token_seconds: Numbers
     passes_left: Numbers  # of its next chunk
     effort: Numbers  # the vocoder's work for a second of its audio
@@ -116,9 +118,11 @@ def take_snapshot(
     status, ahead = segment(Segment.status), segment(Segment.ahead)
     has_slot, positions = segment(Segment.slot) != NONE, segment(Segment.pending_positions)
     complete = status == SegmentStatus.VOCODING.value
-    decoding = (status == SegmentStatus.DECODING.value) | (
+    drawing = (status == SegmentStatus.DECODING.value) | (
         (status == SegmentStatus.PREFILLING.value) & segment(Segment.draws)
     )
+    cramped = segment(Segment.cramped)
+    decoding = drawing & ~cramped
 
     # A chunk waits for one token past its end. That way it is known to be the last or not, and
     # boundaries depend on token positions alone.
@@ -148,6 +152,7 @@ def take_snapshot(
         background=own_turn & ~heard & wanted,
         wants_prefill=(positions > 0) & wanted,
         decoding=decoding,
+        cramped=cramped,
         has_chunk=has_chunk,
         ahead=ahead,
         has_slot=has_slot,
@@ -159,6 +164,7 @@ def take_snapshot(
         steps_needed=steps_needed,
         steps_in_flight=in_flight,
         steps_left=limit - generated - in_flight,
+        room=segment(Segment.capacity) - generated - in_flight,
         token_seconds=token_seconds,
         passes_left=segment(Segment.passes_left),
         effort=segment(Segment.effort),
@@ -270,7 +276,8 @@ def steps_to_take(s: Snapshot, members: Flags, wanted: float) -> int:
     steps = min(max(wanted, np.count_nonzero(members) / 2), STEP_SECONDS * steps_a_second)
     # The device has to stay busy for as long as a late host takes to make the next plan.
     steps = max(steps, PLAN_TURNS * s.host.lag * steps_a_second)
-    return max(1, int(min(steps, s.steps_left[members].max(), MOST_STEPS)))
+    most = min(s.steps_left[members].max(), s.room[members].min(), MOST_STEPS)
+    return max(1, int(min(steps, most)))
 
 
 def vocoder_batch(s: Snapshot, scores: Numbers, first: int) -> Indices:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stretto.engine.cells import Cells
 from stretto.engine.device.model_runner import Worker
 from stretto.engine.errors import OverloadedError, SynthesisError
 from stretto.engine.memory import MIB, Budget
@@ -26,7 +27,7 @@ from stretto.models.threads import DeviceThreads
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models, or their state
+CACHE_SHARE = 0.5  # of the free budget, when the rest is wanted for more models
 RECOGNISER_SHARE, RECOGNISER_ROWS = 0.25, 8  # its rows are long, and must not crowd out speech
 EVICTION_POLL_SECONDS = 0.05
 
@@ -80,7 +81,7 @@ class ModelManager:
         self._worker, self._budget, self._max_waiting = worker, budget, max_waiting
         self._discover, self._load = discover or dict, load
         self._thread = DeviceThreads("loading", worker.device, background=True)
-        self._rows: dict[CacheShape, Pool] = {}
+        self._caches: dict[CacheShape, tuple[Pool, Cells | None]] = {}
         self._memory = StateMemory()
         self._last_size = 0  # of the model loaded last
         self._turn = asyncio.Lock()
@@ -98,7 +99,7 @@ class ModelManager:
             decodings.values(), RECOGNISER_SHARE if speakers or discover else 1
         )
         specs = [model.spec for model in (*speakers.values(), *decodings.values())]
-        budget.fit(specs, CACHE_SHARE if discover or any(spec.elastic for spec in specs) else 1)
+        budget.fit(specs, CACHE_SHARE if discover else 1)
         self.pinned = {name: self._install(name, model) for name, model in speakers.items()}
         self.decodings = {name: self._install(name, model) for name, model in decodings.items()}
         self._recount()
@@ -251,7 +252,8 @@ class ModelManager:
 
     async def _drop_unloaded(self) -> None:
         await self._off_loop(self._worker.keep_only, [loaded.state for loaded in self.loaded])
-        self._rows = {each.state.spec.cache: each.state.rows for each in self.loaded}
+        states = (each.state for each in self.loaded)
+        self._caches = {state.spec.cache: (state.rows, state.cells) for state in states}
         self._recount()
 
     def _budget_recognisers(self, decodings: Iterable[Model], share: float) -> None:
@@ -260,17 +262,19 @@ class ModelManager:
         rates = (each.sample_rate for each in recognisers if each.device.type == "cpu")
         budget.reserve(4 * RECORDING.most_seconds * max(rates, default=0))  # the decoded samples
         if specs := [decoding.spec for decoding in decodings]:
-            budget.fit(specs, share)
-            budget.rows = {shape: min(rows, RECOGNISER_ROWS) for shape, rows in budget.rows.items()}
+            budget.fit(specs, share, whole_rows=RECOGNISER_ROWS)
 
     def _install(self, name: str, model: Model) -> LoadedModel:
         spec, budget = model.spec, self._budget
-        rows = self._rows.setdefault(spec.cache, Pool(budget.rows[spec.cache]))
-        state = ModelState(name, spec, rows, Pool(budget.slots(rows.size)), self._memory)
+        size, columns = budget.caches[spec.cache], spec.cache.columns
+        fresh = Cells(size.cells, columns) if size.cells < size.rows * columns else None
+        rows, cells = self._caches.setdefault(spec.cache, (Pool(size.rows), fresh))
+        state = ModelState(name, spec, rows, Pool(budget.slots(size.rows)), self._memory, cells)
         self._worker.add(state, model)
         log.info(
-            "Loaded %r. Its cache has %d rows of %d columns; all models may use up to %d MiB.",
-            name, rows.size, spec.cache.columns, budget.limit // MIB,
+            "Loaded %r. Its cache has %d rows of up to %d columns, and %d on average; "
+            "all models may use up to %d MiB.",
+            name, size.rows, columns, size.cells // size.rows, budget.limit // MIB,
         )  # fmt: skip
         return LoadedModel(model, state)
 

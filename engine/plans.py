@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stretto.engine.sequence import ModelState, Segment
+from stretto.kernels.cache import Ring
 from stretto.models.contract import Audio, Chunk, Prompt
 from stretto.models.program import Ints
 from stretto.models.request import Sampling
@@ -25,6 +26,7 @@ class Admission(NamedTuple):
     key: int  # for the noise generator
     past: int = 0  # positions that a paused row already has
     generated: int = 0  # tokens so far
+    rings: tuple[Ring, ...] = ()  # of the rows, unless the cache has whole ones
 
 
 @dataclass(eq=False)
@@ -47,6 +49,7 @@ class Step(Plan):
     segment_indices: Ints
     rows: Ints
     steps: int  # the most to take; on a CPU, a new request cuts them short
+    widened: dict[int, Ring] = field(default_factory=dict)  # rows that first move to a new ring
 
 
 @dataclass(eq=False)

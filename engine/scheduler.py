@@ -47,6 +47,7 @@ class Scheduler:
         self._requests, self._segments = Table(RequestState), Table(Segment)
         self._models: list[ModelState] = []  # by `Segment.model_index`
         self._background_due, self._plans = -inf, 0
+        self._widening = allocator.Widening()
 
     # Messages, from the engine, the input processor and the streams
 
@@ -137,13 +138,14 @@ class Scheduler:
             self.deferred = False
             return None
         self._plans += 1
+        reserved = self._widening.allocate()
         costs, now = [model.costs for model in self._models], self.clock()
         s = deadlines.take_snapshot(
             self._segments, self._requests, costs, now, self.host_delay, self._background_due
         )
         if Prefill in kinds:
             self.deferred = bool(s.wants_prefill.any())
-            if self.deferred and (prefill := self._schedule_prefill(s)):
+            if self.deferred and (prefill := self._schedule_prefill(s, reserved)):
                 return prefill
 
         can_step = s.decoding & (s.steps_left > 0) & (Step in kinds)
@@ -163,12 +165,14 @@ class Scheduler:
             return self._schedule_step(s, int(can_step.argmax()), MOST_STEPS)
         return None
 
-    def _schedule_prefill(self, s: Snapshot) -> Prefill | None:
-        """Admit the segment with the strongest claim, and those of its model that fit with it."""
+    def _schedule_prefill(self, s: Snapshot, reserved: set[Resource]) -> Prefill | None:
+        """Admit the segment with the strongest claim, and those of its model that fit with it.
+
+        What is `reserved` is being waited for by stronger claims.
+        """
         plan: Prefill | None = None
         spare, costs = deadlines.spare_seconds(s), [model.costs for model in self._models]
         new_streams: dict[int, int] = {}  # how many more may start, by model
-        reserved: set[Resource] = set()  # what stronger claims are waiting for
         cost = background_cost = 0.0
         for i in deadlines.admission_order(s).tolist():
             segment, index = self._segments.records[s.indices[i]], int(s.models[i])
@@ -184,7 +188,8 @@ class Scheduler:
                 break
 
             if plan is None:
-                plan = Prefill(model, self._plans, alone=not s.decoding[s.models == index].any())
+                alone = not (s.decoding | s.cramped)[s.models == index].any()
+                plan = Prefill(model, self._plans, alone=alone)
             plan.admissions.append(self._admit(segment))
             plan.segments.append(segment)
             if is_new_stream:
@@ -200,8 +205,13 @@ class Scheduler:
         steps = deadlines.steps_to_take(s, members, wanted)
         self._segments[Segment.steps_in_flight][indices] += steps
         rows = np.isin(model.rows.owners, indices, kind="table").nonzero()[0]
-        share = float(s.background[first])
-        return Step(model, self._plans, share, segment_indices=indices, rows=rows, steps=steps)
+        plan = Step(model, self._plans, segment_indices=indices, rows=rows, steps=steps)
+        plan.background_share = float(s.background[first])
+        if model.cells:
+            plan.widened = self._widening.moves(model)
+            for index in s.indices[members & (s.room <= steps)].tolist():
+                self._widening.add(self._segments.records[index])
+        return plan
 
     def _schedule_vocode(self, s: Snapshot, scores: Numbers, first: int) -> Vocode | None:
         batch = deadlines.vocoder_batch(s, scores, first)
@@ -269,7 +279,8 @@ class Scheduler:
         )
         segment.draws, segment.text_span = part.draws, part.text_span
         segment.set_part(None)
-        return Admission(part, tuple(segment.rows), request.sampling, segment.key, past, generated)
+        rows, rings = tuple(segment.rows), tuple(segment.rings)
+        return Admission(part, rows, request.sampling, segment.key, past, generated, rings)
 
     def _preempt(self, segment: Segment) -> None:
         """Take a paused segment's row, slot and memory. All is recomputed when its text comes."""

@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stretto.engine.cells import Cells
 from stretto.engine.costs import CostModel
 from stretto.engine.table import Column, Record
+from stretto.kernels.cache import Ring
 from stretto.models.contract import Audio, Filter, Prompt, Spec
 from stretto.models.program import Ints
 from stretto.models.request import Sampling
@@ -85,6 +87,7 @@ class ModelState:
     rows: Pool  # of the KV cache, which the models of one shape share
     slots: Pool
     memory: StateMemory
+    cells: Cells | None = None  # of that cache, unless all its rows are whole
     costs: CostModel = field(default_factory=CostModel)
 
     def __post_init__(self) -> None:
@@ -143,6 +146,8 @@ class Segment(Record):
     generated = Column(int)
     steps_in_flight = Column(int)  # steps that are scheduled, and whose results have not come
     limit = Column(int)
+    capacity = Column(float)  # of its rows; infinite if they reach its limit
+    cramped = Column(bool)  # it has filled its rows, and sits out until there are wider ones
 
     # Vocoding, in tokens
     vocoded = Column(int)
@@ -164,6 +169,8 @@ class Segment(Record):
         self.pass_effort = cadence.effort / cadence.passes
         self.effort = cadence.effort * (1 + cadence.prompt_tokens / max(cadence.sizes))
         self.rows: list[int] = []
+        self.rings: list[Ring] = []  # of those rows, if they are not whole
+        self.wider_rings: list[Ring] = []  # that its next step moves it to
         self.part: Prompt | None = None  # what the next prefill reads: the prompt, or a later part
         self.prefilled_positions = 0  # prefilled so far
         self.text_span = prompt.text_span

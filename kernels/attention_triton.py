@@ -2,7 +2,7 @@
 """The Triton side of `attention.py`: flash attention, with the cache write fused in.
 
 No program reads a cache column that the same launch writes: new keys and values are always taken
-from the inputs. Offsets into the cache are int64, because they derive from int64 row numbers.
+from the inputs. Offsets into the cache are int64, because they derive from int64 origins.
 """
 
 import math
@@ -19,24 +19,15 @@ MIN_DOT_SIZE = 16
 
 
 def decode_attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    cache_layer: Tensor,
-    rows: Tensor,
-    starts: Tensor,
-    column: Tensor,
+    q: Tensor, k: Tensor, v: Tensor, cache_layer: Tensor, rows: Tensor, column: Tensor
 ) -> Tensor:
     _check_layout(q, k, v, cache_layer)
     batch, heads, dim = q.shape
-    _, _, kv_heads, columns, _ = cache_layer.shape
+    _, kv_heads, cells, _ = cache_layer.shape
     block_dim = _dot_size(dim)
     block_keys = _keys_per_block(block_dim, q.dtype)
     # Lengths stay on the device, so the grid follows from shapes and one graph serves every step.
-    splits = min(
-        TARGET_PROGRAMS // (batch * kv_heads), triton.cdiv(columns, block_keys), MAX_SPLITS
-    )
-    splits = max(splits, 1)
+    splits = max(min(TARGET_PROGRAMS // (batch * kv_heads), MAX_SPLITS), 1)
 
     out = q.new_empty(q.shape)
     parts = states = None
@@ -45,10 +36,10 @@ def decode_attention(
         states = q.new_empty((batch, heads, splits, 2), dtype=torch.float32)
     _decode_kernel[batch, kv_heads, splits](
         q, k, v, cache_layer[0], cache_layer[1],
-        rows.contiguous(), starts.contiguous(), column,
+        rows.contiguous(), column,
         out, parts, states,
         *q.stride()[:2], *k.stride()[:2], *v.stride()[:2],
-        columns, _score_scale(dim),
+        cells, _score_scale(dim),
         GROUP=heads // kv_heads, DIM=dim,
         BLOCK_GROUP=_dot_size(heads // kv_heads), BLOCK_KEYS=block_keys, BLOCK_DIM=block_dim,
         num_warps=_warps(block_dim, q.dtype), num_stages=2, enable_fp_fusion=True,
@@ -67,7 +58,7 @@ def prefill_attention(
 ) -> Tensor:
     _check_layout(q, k, v, cache_layer)
     _, heads, dim = q.shape
-    _, _, kv_heads, columns, _ = cache_layer.shape
+    _, kv_heads, cells, _ = cache_layer.shape
     block_dim = _dot_size(dim)
     block_keys = _keys_per_block(block_dim, q.dtype)
     if block_dim >= 128:  # or sm_80 spills registers
@@ -78,7 +69,7 @@ def prefill_attention(
     _prefill_kernel[triton.cdiv(longest, block_queries), heads, len(spans)](
         q, k, v, cache_layer[0], cache_layer[1], spans.contiguous(), out,
         *q.stride()[:2], *k.stride()[:2], *v.stride()[:2],
-        columns, _score_scale(dim),
+        cells, _score_scale(dim),
         GROUP=heads // kv_heads, DIM=dim,
         BLOCK_QUERIES=block_queries, BLOCK_KEYS=block_keys, BLOCK_DIM=block_dim,
         num_warps=_warps(block_dim, q.dtype), num_stages=2, enable_fp_fusion=True,
@@ -89,7 +80,7 @@ def prefill_attention(
 def _check_layout(q: Tensor, k: Tensor, v: Tensor, cache_layer: Tensor) -> None:
     """A kernel given the wrong layout would not fail; it would write into another row."""
     tokens, heads, dim = q.shape
-    _, _, kv_heads, _, cache_dim = cache_layer.shape
+    _, kv_heads, _, cache_dim = cache_layer.shape
     if not k.shape == v.shape == (tokens, kv_heads, dim) or dim != cache_dim or heads % kv_heads:
         raise ValueError(f"q {q.shape}, k {k.shape} and v {v.shape} do not fit {cache_layer.shape}")
     if any(x.dtype != cache_layer.dtype for x in (q, k, v)):
@@ -133,15 +124,14 @@ def _attend(queries, keys, values, visible, scale, peak, mass, weighted):
 
 
 @triton.jit(
-    do_not_specialize=["columns"],
-    do_not_specialize_on_alignment=["rows_ptr", "starts_ptr", "column_ptr"],
+    do_not_specialize=["head_cells"], do_not_specialize_on_alignment=["rows_ptr", "column_ptr"]
 )
 def _decode_kernel(
     q_ptr, k_ptr, v_ptr, key_cache_ptr, value_cache_ptr,
-    rows_ptr, starts_ptr, column_ptr,
+    rows_ptr, column_ptr,
     out_ptr, parts_ptr, states_ptr,
     q_token_stride, q_head_stride, k_token_stride, k_head_stride, v_token_stride, v_head_stride,
-    columns, scale,
+    head_cells, scale,
     GROUP: tl.constexpr, DIM: tl.constexpr,
     BLOCK_GROUP: tl.constexpr, BLOCK_KEYS: tl.constexpr, BLOCK_DIM: tl.constexpr,
 ):  # fmt: skip
@@ -165,9 +155,10 @@ def _decode_kernel(
         v_ptr + entry * v_token_stride + kv_head * v_head_stride + dims, in_dim, other=0.0
     )
 
-    start = tl.load(starts_ptr + entry).to(tl.int32)
-    column = tl.load(column_ptr).to(tl.int32)
-    ring = (tl.load(rows_ptr + entry) * kv_heads + kv_head) * columns * DIM
+    rows_ptr += entry * 3
+    columns, start = tl.load(rows_ptr + 1).to(tl.int32), tl.load(rows_ptr + 2).to(tl.int32)
+    column = (tl.load(column_ptr) % columns).to(tl.int32)
+    ring = (kv_head.to(tl.int64) * head_cells + tl.load(rows_ptr)) * DIM
     key_cache_ptr += ring
     value_cache_ptr += ring
     if split == 0:
@@ -228,11 +219,11 @@ def _merge_kernel(
     tl.store(out_ptr + output * DIM + dims, attended, in_dim)
 
 
-@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["spans_ptr"])
+@triton.jit(do_not_specialize=["head_cells"], do_not_specialize_on_alignment=["spans_ptr"])
 def _prefill_kernel(
     q_ptr, k_ptr, v_ptr, key_cache_ptr, value_cache_ptr, spans_ptr, out_ptr,
     q_token_stride, q_head_stride, k_token_stride, k_head_stride, v_token_stride, v_head_stride,
-    columns, scale,
+    head_cells, scale,
     GROUP: tl.constexpr, DIM: tl.constexpr,
     BLOCK_QUERIES: tl.constexpr, BLOCK_KEYS: tl.constexpr, BLOCK_DIM: tl.constexpr,
 ):  # fmt: skip
@@ -240,7 +231,7 @@ def _prefill_kernel(
     first_query = tl.program_id(0) * BLOCK_QUERIES
     head, heads = tl.program_id(1), tl.num_programs(1)
     kv_head = head // GROUP
-    span_ptr = spans_ptr + tl.program_id(2) * 6
+    span_ptr = spans_ptr + tl.program_id(2) * 7
     length = tl.load(span_ptr + 1).to(tl.int32)
     if first_query >= length:
         return
@@ -255,8 +246,9 @@ def _prefill_kernel(
     own = first_query + tl.arange(0, BLOCK_QUERIES)[:, None]
     in_own = (own < length) & (dims < DIM)
 
-    ring = (tl.load(span_ptr + 3) * (heads // GROUP) + kv_head) * columns * DIM
-    start, past = tl.load(span_ptr + 4).to(tl.int32), tl.load(span_ptr + 5).to(tl.int32)
+    ring = (kv_head.to(tl.int64) * head_cells + tl.load(span_ptr + 3)) * DIM
+    columns = tl.load(span_ptr + 4).to(tl.int32)
+    start, past = tl.load(span_ptr + 5).to(tl.int32), tl.load(span_ptr + 6).to(tl.int32)
     if head % GROUP == 0:
         cells = _wrap(start + past + own, columns) * DIM + dims
         own_keys = tl.load(k_ptr + own * k_token_stride + dims, in_own)

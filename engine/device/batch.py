@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -11,14 +11,15 @@ from torch import Tensor
 from stretto.engine.device.executor import Buckets, Executor, GraphExecutor, Recorder, all_buckets
 from stretto.engine.plans import Admission
 from stretto.kernels.attention import decode_attention, prefill_attention
-from stretto.kernels.cache import KVCache
+from stretto.kernels.cache import KVCache, Ring
 from stretto.models.contract import Draw, Model, Spans
 from stretto.models.layers.packing import Packing
 from stretto.models.program import MOST_ITEMS, Array, Ints, Program, Stage, zeros
 from stretto.models.threads import wait_for_device
 
 MOST_STEP_GRAPHS = 24
-SPAN_FACTS = 5  # row + 1, length, prefix, start column, and the positions that the row already has
+SPAN_FACTS = 7  # row + 1, length, prefix, the row's placement, and the positions that it has
+PLACEMENT = 3  # of a row: its ring's origin and width, and its start within the ring
 ROW_INTEGERS = 5  # count, top-k, key, the lowest count at which it may stop, the highest to reach
 ROW_REALS = 3  # temperature, top-p, penalty
 
@@ -34,6 +35,8 @@ def step_buckets(rows: int) -> list[int]:
 class ActiveBatch:
     """Joining writes only the newcomer's rows, and leaving is no longer being listed in a step.
 
+    The column counts steps, and each row wraps it at its own width.
+
     Inputs give a row as its number plus one, so that padding names the cache's scratch row.
     """
 
@@ -43,15 +46,15 @@ class ActiveBatch:
         self.decoder = decoder = model.decoder(size)
         self.column = torch.zeros(1, dtype=torch.int64, device=self.device)
         self.column_on_host = 0  # as it will be once all that is queued has run
-        self.starts = torch.zeros(size, dtype=torch.int64, device=self.device)
+        self.placements = torch.tensor([[*cache.scratch_ring, 0]] * size, device=self.device)
         self.integers = torch.zeros(size, ROW_INTEGERS, dtype=torch.int64, device=self.device)
         self.reals = torch.ones(size, ROW_REALS, device=self.device)
-        self._starts_on_host: dict[int, int] = {}  # by row
+        self._placements, self._lengths = zeros(size, PLACEMENT), zeros(size)  # on the host
 
         self.step_stage = Stage(self._step, step_buckets(cache.rows), lambda n: [zeros(n)], True)
         self.prefill_stage = Stage(self._prefill, decoder.buckets, self._blank_prefill)
         moves = sorted({min(1024, columns), min(4096, columns), columns})
-        self.move_stage = Stage(self._move, moves, lambda _: [zeros(MOST_ITEMS, 4)])
+        self.move_stage = Stage(self._move, moves, lambda _: [zeros(MOST_ITEMS, 2 + PLACEMENT)])
         self.stages = [self.prefill_stage, self.step_stage, self.move_stage, *decoder.stages]
         self.executor = Executor(model.spec.codes + 1, torch.int64, self.device)
 
@@ -63,8 +66,8 @@ class ActiveBatch:
     def prefill(self, admissions: Sequence[Admission], *, alone: bool) -> None:
         """Queue the writing of each prompt to the left of the column."""
         if alone:  # Rewinding keeps a lightly used cache small, and a lone request unwrapped.
-            longest = max(a.past + span.length for a in admissions for span in a.prompt.spans)
-            self.column_on_host = longest % self.cache.shape.columns
+            ends = (each.past + span.length for each in admissions for span in each.prompt.spans)
+            self.column_on_host = max(ends)
         self._place(admissions)
         program, stage = Program(), self.prefill_stage
         sizes = [sum(span.length for span in each.prompt.spans) for each in admissions]
@@ -83,7 +86,8 @@ class ActiveBatch:
             program.add(self.step_stage, len(rows), listed)
         drawn = self.executor.run(program, interrupted).numpy()
         drawn = drawn.reshape(-1, len(rows), self.executor.width)
-        self.column_on_host = (self.column_on_host + len(drawn)) % self.cache.shape.columns
+        self.column_on_host += len(drawn)
+        self._lengths[rows] += len(drawn)
         return drawn
 
     def step(self, rows: Sequence[int], steps: int = 1) -> Ints:
@@ -92,29 +96,51 @@ class ActiveBatch:
         wait_for_device(self.device)
         return drawn
 
+    def widen(self, rings: Mapping[int, Ring]) -> None:
+        """Queue the move of each of these rows into a new ring, where it ends at the column."""
+        lengths = self._lengths[list(rings)].tolist()
+        pairs = zip(rings.items(), lengths, strict=True)
+        self._move_rows([(row, n, *self._ending_at_column(ring, n)) for (row, ring), n in pairs])
+
+    def _ending_at_column(self, ring: Ring, length: int) -> tuple[int, int, int]:
+        if length > ring.width:
+            raise ValueError(f"{length} positions do not fit a row of {ring.width} columns.")
+        return *ring, (self.column_on_host - length) % ring.width
+
     def _place(self, admissions: Sequence[Admission]) -> None:
         """Choose each row's start column. A parked row stays until it is about to draw."""
-        starts, moves = self._starts_on_host, []
-        for prompt, rows, _, _, past, _ in admissions:
-            for row, span in zip(rows, prompt.spans, strict=True):
-                start = (self.column_on_host - past - span.length) % self.cache.shape.columns
+        moves = []
+        for prompt, rows, _, _, past, _, rings in admissions:
+            rings = rings or tuple(map(self.cache.whole_ring, rows))
+            for row, ring, span in zip(rows, rings, prompt.spans, strict=True):
+                placement = self._ending_at_column(ring, past + span.length)
+                self._lengths[row] = past + span.length
                 if not past:
-                    starts[row] = start
-                elif prompt.draws and start != starts[row]:
-                    moves.append((row + 1, past, starts[row], start))
-        if moves:  # A move cannot be repeated, so it is no part of a prefill, which can.
-            program, table = Program(), np.array(moves)
-            for part in self.move_stage.cut(table[:, 1]):
-                program.add(self.move_stage, int(table[part, 1].sum()), table[part])
-            self.executor.run(program)
-            starts.update((row - 1, start) for row, _, _, start in moves)
+                    self._placements[row] = placement
+                elif prompt.draws and placement != tuple(self._placements[row]):
+                    moves.append((row, past, *placement))
+        self._move_rows(moves)
+
+    def _move_rows(self, moves: Sequence[tuple[int, ...]]) -> None:
+        """Each is a row, its length, and its new placement.
+
+        A move cannot be repeated, so it is no part of a prefill, which can.
+        """
+        if not moves:
+            return
+        program, table = Program(), np.array(moves)
+        self._placements[table[:, 0]] = table[:, 2:]
+        table[:, 0] += 1
+        for part in self.move_stage.cut(table[:, 1]):
+            program.add(self.move_stage, int(table[part, 1].sum()), table[part])
+        self.executor.run(program)
 
     def _prefill_inputs(self, admissions: Sequence[Admission]) -> tuple[Array, ...]:
         integers, reals, columns = [], [], self.cache.shape.columns
-        for prompt, rows, sampling, key, past, generated in admissions:
+        for prompt, rows, sampling, key, past, generated, _ in admissions:
             for row, (length, prefix) in zip(rows, prompt.spans, strict=True):
                 last = min(sampling.max_new_tokens, generated + columns - past - length) - 1
-                span = row + 1, length, prefix, self._starts_on_host[row], past
+                span = row + 1, length, prefix, *self._placements[row].tolist(), past
                 integers.append(
                     (*span, generated, sampling.top_k, key, sampling.min_new_tokens, last)
                 )
@@ -142,13 +168,13 @@ class ActiveBatch:
         self, size: int, column: Tensor, integers: Tensor, reals: Tensor, *inputs: Tensor
     ) -> None:
         cache, decoder = self.cache, self.decoder
-        listed, lengths, prefixes, starts, pasts = integers[:, :SPAN_FACTS].unbind(1)
+        listed, lengths, *_, pasts = integers[:, :SPAN_FACTS].unbind(1)
         rows, packing = self._rows(listed), Packing.of(lengths, size)
         self.column.copy_(column)
-        self.starts.index_copy_(0, rows, starts)
+        self._store_placements(listed, integers[:, 3 : 3 + PLACEMENT])
         self.integers.index_copy_(0, rows, integers[:, SPAN_FACTS:])
         self.reals.index_copy_(0, rows, torch.where(lengths[:, None] > 0, reals, 1))
-        table = torch.stack([packing.firsts, lengths, prefixes, rows, starts, pasts], 1)
+        table = torch.cat([packing.firsts[:, None], integers[:, 1:SPAN_FACTS]], 1)
         longest = min(size, cache.shape.columns)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -166,21 +192,32 @@ class ActiveBatch:
         cache, column, rows = self.cache, self.column, self._rows(listed)
         counts, top_k, keys, least, last = self.integers.T.index_select(1, rows).unbind()
         temperature, top_p, penalty = self.reals.T.index_select(1, rows).unbind()
-        starts = torch.where(listed > 0, self.starts.index_select(0, rows), column)
-        positions = (column - starts).remainder_(cache.shape.columns)
+        placements = self.placements.index_select(0, rows)
+        positions = (column - placements[:, 2]).remainder_(placements[:, 1])
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return decode_attention(q, k, v, cache.layers[layer], rows, starts, column)
+            return decode_attention(q, k, v, cache.layers[layer], placements, column)
 
         draw = Draw(temperature, top_k, top_p, penalty, keys, counts, counts >= least, positions)
         tokens, stopped = self.decoder.step(rows, draw, attend)
         # A row that has ended rides on to the end of a run of steps, but keeps its count in range.
         self.integers[:, 0].index_copy_(0, rows, torch.minimum(counts + 1, last))
-        column.add_(1).remainder_(cache.shape.columns)
+        column.add_(1)
         return torch.cat([tokens, stopped[:, None].to(tokens.dtype)], dim=1)
 
     def _move(self, size: int, moves: Tensor) -> None:
-        packing = Packing.of(moves[:, 1], size)
-        listed, _, source, target = (moves[packing.owners] * packing.inside[:, None]).unbind(1)
-        cells = ((start + packing.places) % self.cache.shape.columns for start in (source, target))
-        self.cache.move(self._rows(listed), *cells)
+        packing, listed = Packing.of(moves[:, 1], size), moves[:, 0]
+        rows = self._rows(listed[packing.owners] * packing.inside)
+
+        def cells() -> Tensor:
+            origins, widths, starts = self.placements.index_select(0, rows).unbind(1)
+            return origins + (starts + packing.places) % widths
+
+        sources = cells()
+        self._store_placements(listed, moves[:, 2:])
+        self.cache.move(sources, cells())
+
+    def _store_placements(self, listed: Tensor, placements: Tensor) -> None:
+        """Padding leaves the scratch row's as it is."""
+        kept = torch.where(listed[:, None] > 0, placements, self.placements[self.cache.scratch])
+        self.placements.index_copy_(0, self._rows(listed), kept)

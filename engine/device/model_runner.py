@@ -21,6 +21,7 @@ from stretto.engine.sequence import ModelState
 from stretto.kernels import backend
 from stretto.kernels.cache import CacheShape, KVCache
 from stretto.models.contract import Model
+from stretto.models.cores import fit_threads
 from stretto.models.threads import wait_for_device
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,8 @@ class Worker:
     def add(self, state: ModelState, model: Model) -> None:
         spec = model.spec
         if spec.cache not in self.caches:
-            self.caches[spec.cache] = KVCache(spec.cache, state.rows.size, spec.dtype, spec.device)
+            rows, cells = state.rows.size, state.cells and state.cells.size
+            self.caches[spec.cache] = KVCache(spec.cache, rows, spec.dtype, spec.device, cells)
         self.runners[state] = ModelRunner(model, self.caches[spec.cache], state.slots.size)
         wait_for_device(self.device)
 
@@ -100,6 +102,8 @@ class Worker:
     @torch.inference_mode()
     def run(self, plan: Plan) -> Callable[[], Outcome]:
         """Queue a plan. The result waits for it. Both raise only if the device is broken."""
+        if self.device.type == "cpu":
+            fit_threads()
         outcome, timer = Outcome(), self.timer()
         vocoded: list[tuple[range, Vocoded]] = []
         if (runner := self.runners.get(plan.model)) is None:  # all cancelled, and then unloaded
@@ -124,6 +128,7 @@ class Worker:
 
     def _step(self, batch: ActiveBatch, plan: Step, outcome: Outcome) -> None:
         try:
+            batch.widen(plan.widened)
             outcome.tokens = batch.launch(plan.rows, plan.steps, lambda: self.cut_steps_short)
         except Exception as error:
             outcome.failures[0] = self._failure(error)

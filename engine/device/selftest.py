@@ -27,7 +27,9 @@ from stretto.models.threads import wait_for_device
 
 log = logging.getLogger(__name__)
 
-PROBE = Request(text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64)
+PROBE = Request(
+    text="The quick brown fox jumps over the lazy dog.", seed=0, max_new_tokens=64, sample_steps=1
+)
 STEPS = 4
 MOST_COLUMNS = 4096  # a recogniser's rows take gigabytes, which the budget has not set aside
 TOLERANCES = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}

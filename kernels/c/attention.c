@@ -34,23 +34,24 @@ INLINE void attend(long dim, const float *query, const float *keys, const float 
     for (long d = 0; d < dim; d += LANES) AT(out + d) = sums[d / LANES] / total(mass);
 }
 
-void decode_attention(long threads, long batch, long heads, long cache_rows, long kv_heads,
-                      long columns, long dim, const float *q, long q_stride, const float *k,
-                      long k_stride, const float *v, long v_stride, float *cache,
-                      const int64_t *rows, const int64_t *starts, const int64_t *column, float *out) {
-    long group = heads / kv_heads, plane = cache_rows * kv_heads * columns * dim;
+void decode_attention(long threads, long batch, long heads, long kv_heads, long cells, long dim,
+                      const float *q, long q_stride, const float *k, long k_stride, const float *v,
+                      long v_stride, float *cache, const int64_t (*rows)[3], const int64_t *column,
+                      float *out) {
+    long group = heads / kv_heads, plane = kv_heads * cells * dim;
 #pragma omp parallel for collapse(2) schedule(static, 1) num_threads(threads)
     for (long entry = 0; entry < batch; entry++)
         for (long kv = 0; kv < kv_heads; kv++) {
-            float *keys = cache + (rows[entry] * kv_heads + kv) * columns * dim, *values = keys + plane;
+            long columns = rows[entry][1], start = rows[entry][2], last = *column % columns;
+            float *keys = cache + (kv * cells + rows[entry][0]) * dim, *values = keys + plane;
             const float *value = v + entry * v_stride + kv * dim;
-            memcpy(keys + *column * dim, k + entry * k_stride + kv * dim, dim * sizeof(float));
-            memcpy(values + *column * dim, value, dim * sizeof(float));
-            long start = starts[entry], length = (*column - start + columns) % columns + 1;
+            memcpy(keys + last * dim, k + entry * k_stride + kv * dim, dim * sizeof(float));
+            memcpy(values + last * dim, value, dim * sizeof(float));
+            long length = (last - start + columns) % columns + 1;
             for (long head = kv * group; head < (kv + 1) * group; head++) {
                 const float *query = q + entry * q_stride + head * dim;
                 float *result = out + (entry * heads + head) * dim;
-                /* Fillers overwrite each other in the scratch row, so it is not read back. */
+                /* Fillers overwrite each other in the scratch ring, so it is not read back. */
                 if (length == 1) memcpy(result, value, dim * sizeof(float));
                 else if (dim == 32) attend(32, query, keys, values, start, length, columns, result);
                 else if (dim == 64) attend(64, query, keys, values, start, length, columns, result);

@@ -81,14 +81,17 @@ def decode_step(
         heads.projection(length, dtype, device, seed)
         for seed, length in enumerate(lengths + [1] * fillers)
     ]
-    rows = [*range(len(lengths), 0, -1)] + [cache.scratch] * fillers
+    rows = range(len(lengths), 0, -1)
     starts = [(column + 1 - len(sequence)) % columns for sequence in sequences]
-    for sequence, row, start in zip(sequences, rows, starts, strict=True):
+    placed = [(*cache.whole_ring(row), start) for row, start in zip(rows, starts, strict=False)]
+    for sequence, (origin, _, start) in zip(sequences, placed, strict=False):
         _, k, v = heads.split(sequence[:-1])
-        cells = (start + torch.arange(len(k), device=device)) % columns
-        cache.layers[1][:, row, :, cells] = torch.stack((k, v)).transpose(1, 2)
+        cells = origin + (start + torch.arange(len(k), device=device)) % columns
+        cache.layers[1][:, :, cells] = torch.stack((k, v)).transpose(1, 2)
     newest = heads.split(torch.stack([sequence[-1] for sequence in sequences]))
-    indices = (torch.tensor(values, device=device) for values in (rows, starts, [column]))
+    placed += [(*cache.scratch_ring, 0)] * fillers
+    # The column has been round the rings more often than 32 bits can count.
+    indices = (torch.tensor(x, device=device) for x in (placed, [column + 2**32 * columns]))
     return decode_attention(*newest, cache.layers[1], *indices), cache, sequences
 
 
@@ -104,7 +107,7 @@ def prefill(
     lengths = [length for length, _, _ in prompts]
     packed = heads.projection(sum(lengths), dtype, device)
     spans = [
-        (sum(lengths[:index]), length, prefix, len(prompts) - index, start, 0)
+        (sum(lengths[:index]), length, prefix, *cache.whole_ring(len(prompts) - index), start, 0)
         for index, (length, prefix, start) in enumerate(prompts)
     ]
     attended = prefill_attention(
@@ -122,7 +125,7 @@ def prefill_in_parts(heads: Heads, parts: list[int], dtype=torch.float32, device
     )
     results = []
     for part in sequence.split(parts):
-        spans = [(0, len(part), 0, 1, 9, sum(map(len, results))), (0, 0, 0, cache.scratch, 0, 0)]
+        spans = [(0, len(part), 0, *cache.whole_ring(1), 9, sum(map(len, results))), (0,) * 7]
         table = torch.tensor(spans, device=device)
         results.append(prefill_attention(*heads.split(part), cache.layers[1], table, total))
     return torch.cat(results), cache, [sequence]

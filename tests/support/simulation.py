@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 import torch
 
+from stretto.engine.cells import Cells
 from stretto.engine.input_processor import SEGMENTS_IN_FLIGHT
 from stretto.engine.plans import Outcome, Prefill, Step
 from stretto.engine.scheduler import Scheduler
@@ -75,13 +76,13 @@ class SecondHalf(Sequel):
 
 
 class Simulation:
-    def __init__(self, device=None, rows=32, max_queue=10_000, models=1, memory=0):
+    def __init__(self, device=None, rows=32, max_queue=10_000, models=1, memory=0, cells=0):
         self.device, self.now, self.plans = device or Device(), 0.0, []
         self.rng = np.random.default_rng(0)
         self.scheduler = Scheduler(max_queue, lambda: self.now)
-        shared = Pool(rows), StateMemory(memory)
+        shared = Pool(rows), StateMemory(memory), Cells(cells, 2000) if cells else None
         self.models = [
-            ModelState(str(n), SPEC, shared[0], Pool(rows), shared[1]) for n in range(models)
+            ModelState(str(n), SPEC, shared[0], Pool(rows), *shared[1:]) for n in range(models)
         ]
         self.callers = []
         for model in range(models):  # the warm-up
@@ -179,6 +180,7 @@ class Simulation:
         assert not self.scheduler.waiting and not self.scheduler.running
         for model in self.models:
             assert not model.memory.taken
+            assert not model.cells or model.cells.free == [(0, model.cells.size)]
             for pool in (model.rows, model.slots):
                 assert sorted(pool.free) == list(range(pool.size)) and (pool.owners < 0).all()
 

@@ -28,7 +28,6 @@ from stretto.engine import (
     Request,
     SynthesisError,
     decode_clip,
-    memory,
 )
 from stretto.engine.plans import Prefill, Step, Vocode
 from stretto.models.layers.t2s import T2SDecoder
@@ -250,25 +249,6 @@ def test_chunks_of_different_streams_share_a_batch():
         return max(len(plan.chunks) for plan in plans if isinstance(plan, Vocode))
 
     assert run(TokenModel(small_t2s()), scenario) > 1
-
-
-def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
-    spec = TokenModel(small_t2s()).spec
-    row = spec.cache.row_bytes(spec.dtype)
-    budget = spec.weight_bytes + memory.WORKING_BYTES["cpu"] + 6 * row
-
-    def rows(max_batch, limit):
-        found = memory.Budget(spec, limit, max_batch)
-        found.fit([spec], 1)
-        return found.rows[spec.cache]
-
-    assert rows(None, None) == 32
-    assert rows(100, budget) == 5
-    with pytest.raises(LoadError, match="Raise --memory"):
-        rows(None, 1000)
-    (tmp_path / "memory.max").write_text(f"{budget}\n")
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
-    assert rows(100, 2**40) == 5
 
 
 def test_the_python_api_names_its_callers_mistakes_and_works_in_a_notebook(tmp_path):

@@ -127,7 +127,8 @@ def random_caller(rng):
 )
 def test_in_any_mix_active_callers_wait_little_and_never_stall(seed):
     """The device is about half busy, with few rows, and memory for three segments' state."""
-    rng, simulation = np.random.default_rng(seed), Simulation(rows=8, models=2, memory=300)
+    rng = np.random.default_rng(seed)
+    simulation = Simulation(rows=8, models=2, memory=300, cells=seed % 2 * 15_000)
     callers = simulation.run([random_caller(rng) for _ in range(40)], until=200)
     active = [caller for caller in callers if caller.leaves == np.inf]
     assert_served(active)

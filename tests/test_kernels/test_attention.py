@@ -48,16 +48,18 @@ def assert_holds_only(cache: KVCache, heads: Heads, sequences: list[Tensor], sta
         _, k, v = heads.split(sequence)
         for position, pair in enumerate(torch.stack((k, v), dim=1)):
             column = (start + position) % cache.shape.columns
-            expected[1, :, len(sequences) - index, :, column] = pair
-    assert_identical(cache.data[:, :, : cache.scratch], expected[:, :, : cache.scratch])
+            expected[1, :, :, cache.whole_ring(len(sequences) - index).origin + column] = pair
+    assert_identical(cache.data[:, :, :, : cache.cells], expected[:, :, :, : cache.cells])
 
 
-def test_cache_is_one_allocation_with_a_spare_row():
+def test_cache_is_one_allocation_with_a_spare_cell():
     shape = CacheShape(layers=3, heads=2, head_dim=32, columns=10)
     cache = KVCache(shape, 4, torch.float16, "cpu")
     assert (cache.rows, cache.scratch) == (4, 4)
-    assert cache.data.nbytes == 5 * shape.row_bytes(torch.float16)
-    assert [layer.shape for layer in cache.layers] == [(2, 5, 2, 10, 32)] * 3
+    assert cache.data.nbytes == 4 * shape.row_bytes(torch.float16) + shape.column_bytes(
+        torch.float16
+    )
+    assert [layer.shape for layer in cache.layers] == [(2, 2, 41, 32)] * 3
     assert [layer.data_ptr() for layer in cache.layers] == [x.data_ptr() for x in cache.data]
 
 
@@ -102,25 +104,21 @@ def test_a_prompt_read_in_parts_equals_one_read_whole_and_can_be_moved(heads):
     attended, cache, sequences = prefill_in_parts(heads, [7, 1, 20])
     assert_close(attended, dense_attention(heads, sequences[0]))
     assert_holds_only(cache, heads, sequences, [9])
-    before = cache.data[1, :, 1].roll(-9, 2)[:, :, :28]
-    cells = (torch.arange(start, start + 28) % cache.shape.columns for start in (9, 12))
-    cache.move(torch.full((28,), 1), *cells)
-    assert_identical(cache.data[1, :, 1].roll(-12, 2)[:, :, :28], before)
-
-
-def test_prefill_refuses_a_prompt_longer_than_a_row():
-    with pytest.raises(ValueError, match="9 positions do not fit"):
-        prefill(Heads(1, 1, 32), [(9, 0, 0)], columns=8)
+    origin, width = cache.whole_ring(1)
+    sources, targets = (origin + torch.arange(start, start + 28) % width for start in (9, 12))
+    before = cache.data[1, :, :, sources]
+    cache.move(sources, targets)
+    assert_identical(cache.data[1, :, :, targets], before)
 
 
 def test_a_reused_row_decodes_like_a_fresh_one():
     heads, columns = Heads(4, 2, 32), 16
 
     def generate(cache: KVCache, sequence: Tensor, start: int) -> Tensor:
-        layer, spans = cache.layers[0], torch.tensor([[0, 5, 3, 0, start, 0]])
+        layer, spans = cache.layers[0], torch.tensor([[0, 5, 3, 0, columns, start, 0]])
         results = [prefill_attention(*heads.split(sequence[:5]), layer, spans, 5)]
         for position in range(5, len(sequence)):
-            indices = torch.tensor([[0], [start], [(start + position) % columns]])
+            indices = torch.tensor([[0, columns, start]]), torch.tensor([start + position])
             results.append(
                 decode_attention(*heads.split(sequence[None, position]), layer, *indices)
             )
@@ -136,13 +134,13 @@ def test_a_reused_row_decodes_like_a_fresh_one():
 def test_a_step_does_not_copy_the_cache():
     heads, columns = Heads(4, 4, 64), 500
     layer = heads.cache(2, columns).layers[0].zero_()
-    indices = torch.tensor([0, 1]), torch.tensor([0, 260]), torch.tensor([250])  # one row wraps
+    indices = torch.tensor([[0, 500, 0], [500, 500, 260]]), torch.tensor([250])  # one row wraps
     newest = heads.split(heads.projection(2))
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         decode_attention(*newest, layer, *indices)
     largest = max(event.self_cpu_memory_usage for event in profile.events())
-    assert 0 < largest < layer[0, 0].nbytes / 10
+    assert 0 < largest < layer[0, :, :columns].nbytes / 10
 
 
 @pytest.mark.gpu

@@ -26,14 +26,18 @@ each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.__name__)
 def arguments_for(op, variant: int = 0) -> tuple:
     """Variants have the same shapes, and differ in values and indices."""
     heads = Heads(4, 2, 32)
-    layer = heads.cache(2, 8).layers[0].copy_(randn(2, 3, 2, 8, 32))
+    layer = heads.cache(2, 8).layers[0].copy_(randn(2, 2, 17, 32))
     qkv = (*heads.split(heads.projection(2, seed=variant)), layer)
     x, residual, (weight, bias) = randn(3, 2, 16, seed=variant)
-    rows, starts = torch.tensor([[variant, 1 - variant], [6, variant]])
+    rows = torch.tensor([[8 * variant, 8, 6], [8 - 8 * variant, 7, variant]])
     *settings, keys, positions = mixed_rows(8, 50).arguments()
     return {
-        attention.decode_attention: (*qkv, rows, starts, torch.tensor([3 + variant])),
-        attention.prefill_attention: (*qkv, torch.tensor([[0, 2, 2 * variant, variant, 7, 0]]), 2),
+        attention.decode_attention: (*qkv, rows, torch.tensor([3 + variant])),
+        attention.prefill_attention: (
+            *qkv,
+            torch.tensor([[0, 2, 2 * variant, variant, 8, 7, 0]]),
+            2,
+        ),
         norm.add_layer_norm: (x, residual, weight, bias, 1e-5),
         norm.add_rms_norm: (x, residual, weight, 1e-5),
         sampling.sample: (*settings, keys + variant, positions),

@@ -56,18 +56,18 @@ def configurations(sizes, quick):
 
 def attention_inputs(heads, tokens, dtype, rows=256, columns=2000):
     projection = meta(tokens, heads.queries + 2 * heads.kv, heads.dim, dtype=dtype)
-    return *heads.split(projection), meta(2, rows, heads.kv, columns, heads.dim, dtype=dtype)
+    return *heads.split(projection), meta(2, heads.kv, rows * columns, heads.dim, dtype=dtype)
 
 
 def launch_decode(heads, batch, dtype, **cache):
-    indices = meta(batch + 1)[1:] if batch % 2 else meta(batch)  # aligned or not
+    rows = meta(batch + 1, 3)[1:] if batch % 2 else meta(batch, 3)  # aligned or not
     inputs = attention_inputs(heads, batch, dtype, **cache)
-    attention_triton.decode_attention(*inputs, indices, indices, meta(1))
+    attention_triton.decode_attention(*inputs, rows, meta(1))
 
 
 def launch_prefill(heads, spans, longest, dtype, **cache):
     inputs = attention_inputs(heads, spans * longest, dtype, **cache)
-    attention_triton.prefill_attention(*inputs, meta(spans, 6), longest)
+    attention_triton.prefill_attention(*inputs, meta(spans, 7), longest)
 
 
 @pytest.mark.parametrize(

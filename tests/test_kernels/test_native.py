@@ -32,7 +32,7 @@ def test_attention_equals_its_twin_and_does_not_depend_on_the_column(heads):
     def decode(name, column):
         with backend.using(name):
             attended, cache, _ = decode_step(heads, [1, 2, 9, 140], column, 160, fillers=2)
-        return attended, cache.data[:, :, : cache.scratch]
+        return attended, cache.data[..., : cache.cells, :]
 
     (twin, twins_cache), (wrapped, cache) = decode("torch", 7), decode("auto", 7)
     assert_close(wrapped, twin)

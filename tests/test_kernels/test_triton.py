@@ -74,7 +74,7 @@ def test_decode(heads, dtype, split, monkeypatch):
     attended, cache, _ = decode_step(*case)
     expected, expected_cache, _ = twin(decode_step, *case)
     assert_close(attended, expected)
-    assert_identical(cache.data[:, :, : cache.scratch], expected_cache.data[:, :, : cache.scratch])
+    assert_identical(cache.data[..., : cache.cells, :], expected_cache.data[..., : cache.cells, :])
 
 
 def test_decode_with_several_blocks_in_each_split():
@@ -125,16 +125,18 @@ def test_rows_beyond_the_reach_of_int32():
     except RuntimeError:
         pytest.skip("not enough memory")
     layer = cache.layers[0]
-    assert layer[0, row].storage_offset() > 2**31
+    ring = cache.whole_ring(row)
+    assert layer[0, 0, ring.origin].storage_offset() > 2**31
 
     q, k, v = heads.split(heads.projection(6, torch.float16, DEVICE))
-    spans, rows, starts, column = (
-        torch.tensor(values, device=DEVICE) for values in ([[0, 5, 0, row, 0, 0]], [row], [0], [5])
+    spans, rows, column = (
+        torch.tensor(values, device=DEVICE)
+        for values in ([[0, 5, 0, *ring, 0, 0]], [[*ring, 0]], [5])
     )
     prefill_attention(q[:5], k[:5], v[:5], layer, spans, 5)
-    step = (q[5:], k[5:], v[5:], layer, rows, starts, column)
+    step = (q[5:], k[5:], v[5:], layer, rows, column)
     attended = decode_attention(*step)
-    assert_identical(layer[:, row, :, :6], torch.stack((k, v)).transpose(1, 2))
+    assert_identical(layer.narrow(2, ring.origin, 6), torch.stack((k, v)).transpose(1, 2))
     assert_close(attended, twin(decode_attention, *step))
 
 
@@ -142,7 +144,11 @@ def test_attention_refuses_a_layout_that_it_would_misread():
     heads = Heads(2, 2, 32)
     q, k, v = heads.split(heads.projection(1, device=DEVICE))
     index = torch.zeros(1, dtype=torch.int64, device=DEVICE)
-    rest = (heads.cache(1, 8, device=DEVICE).layers[0], index, index, index)
+    rest = (
+        heads.cache(1, 8, device=DEVICE).layers[0],
+        torch.tensor([[0, 8, 0]], device=DEVICE),
+        index,
+    )
     with pytest.raises(ValueError, match="do not fit"):
         decode_attention(q, k[:, :1], v[:, :1], *rest)
     with pytest.raises(ValueError, match="dtype"):

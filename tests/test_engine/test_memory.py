@@ -1,0 +1,104 @@
+"""The budget, and caches whose rows are only as wide as their segments need."""
+
+import asyncio
+import random
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from support.graphing import watched
+from support.simulation import GPU, PROMPT, Caller, Simulation, assert_served
+from support.standins import TokenModel, hear, random_request, run, small_t2s
+
+from stretto.engine import LoadError, memory
+from stretto.engine.cells import Cells
+from stretto.engine.plans import Step
+from stretto.models.contract import Span
+
+SENTENCE = replace(PROMPT, most_tokens=600)
+
+
+def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
+    spec = TokenModel(small_t2s()).spec
+    spec = replace(spec, cache=replace(spec.cache, columns=2000))
+    column = spec.cache.column_bytes(spec.dtype)
+    budget = spec.weight_bytes + memory.WORKING_BYTES["cpu"] + 20_001 * column
+
+    def size(max_batch, limit, whole_rows=None):
+        found = memory.Budget(spec, limit, max_batch)
+        found.fit([spec], 1, whole_rows)
+        assert found.used([spec]) <= found.limit
+        return found.caches[spec.cache]
+
+    assert size(None, None) == (32, 64_000)
+    assert size(20, budget) == (20, 20_000)
+    assert size(100, budget).rows == (20_000 - 4000) // memory.SENTENCE_COLUMNS
+    assert size(100, budget, whole_rows=50) == (10, 20_000)
+    with pytest.raises(LoadError, match="Raise --memory"):
+        size(None, 1000)
+    (tmp_path / "memory.max").write_text(f"{budget}\n")
+    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    assert size(20, 2**40) == (20, 20_000)
+
+
+def test_rings_never_overlap_and_free_cells_join_up_again():
+    cells, held, rng = Cells(1000, 50), [], random.Random(0)
+    for _ in range(2000):
+        if rings := cells.find(rng.choices(range(1, 100), k=rng.randint(1, 2)), 900):
+            cells.take(rings)
+            held += rings
+        if held and rng.random() < 0.8:
+            cells.give_back([held.pop(rng.randrange(len(held)))])
+        assert all(sum(a) <= b[0] for a, b in pairwise([*sorted(held), (900,)]))
+    cells.give_back(held)
+    assert cells.free == [(0, 1000)]
+
+
+def test_ordinary_sentences_fill_a_cache_that_would_hold_few_whole_rows():
+    simulation = Simulation(GPU, rows=64, cells=4000 + 64 * 251)
+    assert_served(simulation.run([Caller(0, [150], prompt=SENTENCE) for _ in range(200)]))
+    steps = [plan for plan in simulation.plans if isinstance(plan, Step)]
+    assert max(len(plan.rows) for plan in steps) == 64
+    assert not any(plan.widened for plan in steps)
+    simulation.assert_pools_are_full()
+
+
+@pytest.mark.parametrize("spans", [1, 2])
+def test_segments_that_all_outgrow_their_rows_at_once_all_finish(spans):
+    prompt = replace(SENTENCE, spans=(Span(900),) * spans)
+    simulation = Simulation(GPU, rows=64, cells=16_000)
+    callers = [Caller(0, [999, 300], prompt=prompt) for _ in range(30)]
+    leavers = [Caller(0, [999], prompt=prompt, leaves=n / 10) for n in range(10)]
+    simulation.run(leavers + callers)
+    assert_served(callers)
+    simulation.assert_pools_are_full()
+
+
+class Underestimated(TokenModel):
+    def random_prompt(self, text):
+        return replace(super().random_prompt(text), most_tokens=6)
+
+
+@pytest.mark.parametrize("recorder", [None, watched])
+def test_a_widened_row_gives_the_audio_of_a_whole_one(recorder, monkeypatch):
+    model, rng = Underestimated(small_t2s()), random.Random(0)
+    requests = [replace(random_request(rng, "|", 30), min_new_tokens=1) for _ in range(30)]
+    monkeypatch.setattr(memory, "SENTENCE_COLUMNS", 1)
+    spec, plans = model.spec, []
+    limit = spec.weight_bytes + memory.WORKING_BYTES["cpu"] + 4.5 * spec.cache.row_bytes(spec.dtype)
+
+    async def together(engine):
+        run_plan = engine._worker.run
+        engine._worker.run = lambda plan: plans.append(plan) or run_plan(plan)
+        return await asyncio.gather(*(hear(engine, request) for request in requests))
+
+    async def alone(engine):
+        return [await hear(engine, request) for request in requests]
+
+    heard = run(model, together, bool(recorder), recorder, guard=False, memory=int(limit))
+    for audio, expected in zip(heard, run(model, alone, guard=False), strict=True):
+        np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
+    steps = [plan for plan in plans if isinstance(plan, Step)]
+    assert sum(len(plan.widened) for plan in steps) > 20
+    assert max(len(plan.rows) for plan in steps) > 4
