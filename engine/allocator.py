@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from math import inf
 
@@ -34,7 +35,7 @@ def shortage(segment: Segment, *, background: bool) -> Resource | None:
         spare = min(cells.ordinary // STREAMS_RESERVE, cells.ordinary - headroom(_columns(segment)))
         if not cells.find(_first_widths(segment), cells.ordinary - (spare if background else 0)):
             return cells
-    state_bytes = prompt.state_bytes * (2 if segment.ahead else 1)
+    state_bytes = prompt.state_bytes * (2 if segment.ahead else 1) + _unheld_bytes(segment)
     return None if model.memory.fits(state_bytes) else model.memory
 
 
@@ -53,7 +54,8 @@ def allocate(segment: Segment) -> None:
         cells.take(segment.rings)
         if (tokens_at_first := _likely_tokens(segment)) < segment.limit:
             segment.capacity = tokens_at_first
-    model.memory.taken += segment.prompt.state_bytes
+    model.memory.taken += segment.prompt.state_bytes + _unheld_bytes(segment)
+    model.memory.holders.update(segment.prompt.shared_bytes.keys())
     if (tokens := segment.saved_tokens) is not None:
         model.tokens[segment.slot, : len(tokens)], segment.saved_tokens = tokens, None
 
@@ -69,8 +71,11 @@ def free_rows(segment: Segment) -> None:
 def free(segment: Segment) -> None:
     free_rows(segment)
     if segment.has_slot:
-        segment.request.model.slots.give_back([segment.slot])
-        segment.request.model.memory.taken -= segment.prompt.state_bytes
+        model, prompt = segment.request.model, segment.prompt
+        model.slots.give_back([segment.slot])
+        if prompt.shared_bytes:
+            model.memory.holders -= Counter(prompt.shared_bytes.keys())
+        model.memory.taken -= prompt.state_bytes + _unheld_bytes(segment)
         segment.slot = NONE
 
 
@@ -107,6 +112,12 @@ class Widening:
                 segment.rings, segment.wider_rings = segment.wider_rings, []
                 self._segments.remove(segment)
         return moves
+
+
+def _unheld_bytes(segment: Segment) -> int:
+    """Of the state that it shares, what no segment holds."""
+    holders = segment.request.model.memory.holders
+    return sum(size for owner, size in segment.prompt.shared_bytes.items() if not holders[owner])
 
 
 def _likely_tokens(segment: Segment) -> float:

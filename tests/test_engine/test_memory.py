@@ -75,6 +75,14 @@ def test_segments_that_all_outgrow_their_rows_at_once_all_finish(spans):
     simulation.assert_pools_are_full()
 
 
+def test_state_that_segments_share_is_set_aside_once():
+    prompt = replace(PROMPT, state_bytes=10, shared_bytes={1: 100})
+    simulation = Simulation(GPU, memory=180)
+    assert_served(simulation.run([Caller(0, [500], prompt=prompt) for _ in range(20)]))
+    assert max(len(plan.rows) for plan in simulation.plans if isinstance(plan, Step)) == 8
+    simulation.assert_pools_are_full()
+
+
 class Underestimated(TokenModel):
     def random_prompt(self, text):
         return replace(super().random_prompt(text), most_tokens=6)
