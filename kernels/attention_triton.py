@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from stretto.kernels.target_triton import uses_tensor_cores
+
 # Decoding splits sequences until there are about this many programs, two for each SM of an H100.
 TARGET_PROGRAMS = 256
 MAX_SPLITS = 8
@@ -42,7 +44,9 @@ def decode_attention(
         cells, _score_scale(dim),
         GROUP=heads // kv_heads, DIM=dim,
         BLOCK_GROUP=_dot_size(heads // kv_heads), BLOCK_KEYS=block_keys, BLOCK_DIM=block_dim,
-        num_warps=_warps(block_dim, q.dtype), num_stages=2, enable_fp_fusion=True,
+        IN_FLOAT32=not uses_tensor_cores(q.dtype),
+        num_warps=_warps(block_dim, q.dtype), maxnreg=_registers(q.dtype),
+        num_stages=2, enable_fp_fusion=True,
     )  # fmt: skip
     if splits > 1:
         _merge_kernel[(batch * heads,)](
@@ -63,7 +67,7 @@ def prefill_attention(
     block_keys = _keys_per_block(block_dim, q.dtype)
     if block_dim >= 128:  # or sm_80 spills registers
         block_keys = min(block_keys, 32)
-    block_queries = block_keys if q.dtype == torch.float32 else 64
+    block_queries = 64 if uses_tensor_cores(q.dtype) else block_keys
 
     out = q.new_empty(q.shape)
     _prefill_kernel[triton.cdiv(longest, block_queries), heads, len(spans)](
@@ -72,7 +76,8 @@ def prefill_attention(
         cells, _score_scale(dim),
         GROUP=heads // kv_heads, DIM=dim,
         BLOCK_QUERIES=block_queries, BLOCK_KEYS=block_keys, BLOCK_DIM=block_dim,
-        num_warps=_warps(block_dim, q.dtype), num_stages=2, enable_fp_fusion=True,
+        num_warps=_warps(block_dim, q.dtype), maxnreg=_registers(q.dtype),
+        num_stages=2, enable_fp_fusion=True,
     )  # fmt: skip
     return out
 
@@ -94,13 +99,18 @@ def _dot_size(size: int) -> int:
 
 
 def _keys_per_block(block_dim: int, dtype: torch.dtype) -> int:
-    """Tiles shrink as heads widen, to fit registers. Float32 has no tensor cores to hold them."""
-    elements = 1024 if dtype == torch.float32 else 8192
+    """Tiles shrink as heads widen, to fit registers."""
+    elements = 8192 if uses_tensor_cores(dtype) else 1024
     return max(min(elements // block_dim, 64), MIN_DOT_SIZE)
 
 
 def _warps(block_dim: int, dtype: torch.dtype) -> int:
-    return 8 if block_dim * dtype.itemsize >= 512 else 4
+    return 8 if block_dim >= (256 if uses_tensor_cores(dtype) else 128) else 4
+
+
+def _registers(dtype: torch.dtype) -> int | None:
+    """Without tensor cores, ptxas spills unless it is told how many it may use."""
+    return None if uses_tensor_cores(dtype) else 255
 
 
 def _score_scale(dim: int) -> float:
@@ -111,6 +121,7 @@ def _score_scale(dim: int) -> float:
 @triton.jit
 def _attend(queries, keys, values, visible, scale, peak, mass, weighted):
     """Fold one block of keys into a running softmax, whose terms are relative to `peak`."""
+    keys, values = keys.to(queries.dtype), values.to(queries.dtype)
     # "ieee" keeps float32 from being rounded to TF32. It does not affect 16-bit operands.
     scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale
     scores = tl.where(visible, scores, -float("inf"))
@@ -134,6 +145,7 @@ def _decode_kernel(
     head_cells, scale,
     GROUP: tl.constexpr, DIM: tl.constexpr,
     BLOCK_GROUP: tl.constexpr, BLOCK_KEYS: tl.constexpr, BLOCK_DIM: tl.constexpr,
+    IN_FLOAT32: tl.constexpr,
 ):  # fmt: skip
     """One program takes the queries that share a KV head over one split of one row's history."""
     entry = tl.program_id(0).to(tl.int64)
@@ -148,6 +160,8 @@ def _decode_kernel(
     in_queries = in_group[:, None] & in_dim[None, :]
     q_ptr += entry * q_token_stride + heads[:, None] * q_head_stride
     queries = tl.load(q_ptr + dims[None, :], in_queries, other=0.0)
+    if IN_FLOAT32:  # which without tensor cores takes fewer registers than 16 bits
+        queries = queries.to(tl.float32)
     key = tl.load(
         k_ptr + entry * k_token_stride + kv_head * k_head_stride + dims, in_dim, other=0.0
     )

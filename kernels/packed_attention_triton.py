@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from stretto.kernels.target_triton import uses_tensor_cores
+
 MIN_DOT_SIZE = 16
 MOST_DIM = 128  # what the tiles have been sized for
 FEWEST_SPANS = 64  # that a kernel is compiled for, so that one serves every batch
@@ -35,9 +37,9 @@ def packed_attention(
         relative_keys, relative_values = relative_keys.contiguous(), relative_values.contiguous()
         band = len(relative_keys)
 
-    # Float32 has no tensor cores to hold its tiles, and spills unless ptxas is given a limit.
-    wide = q.dtype == torch.float32
-    block_queries, block_keys, warps, registers = (16, 16, 8, 128) if wide else (64, 32, 4, None)
+    # Without tensor cores it spills unless ptxas is given a limit.
+    tiles = (64, 32, 4, None) if uses_tensor_cores(q.dtype) else (16, 16, 8, 255)
+    block_queries, block_keys, warps, registers = tiles
     out = q.new_empty(q.shape)
     # Each sequence may end in a partial block.
     _attention_kernel[triton.cdiv(total, block_queries) + len(spans), heads](

@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stretto.kernels import backend
+from stretto.kernels.target_triton import uses_tensor_cores
 
 INTERPRETED = triton.knobs.runtime.interpret
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -39,7 +40,7 @@ def choose_tiling(x: Tensor, outputs: int, rate: int) -> Tiling:
     if x.dtype == torch.float32 and backend.allows_tf32():
         rows, warps = (64, 4) if rate < LOW_RATE else (128, 8)
         return Tiling(rows, min(columns, 64), 32, warps)
-    if x.dtype == torch.float32:  # no tensor cores hold its tiles
+    if not uses_tensor_cores(x.dtype):
         return Tiling(64, min(columns, 64), 16, stages=2)
     if rate < LOW_RATE:
         return Tiling(64, 64, 64, stages=4)

@@ -67,9 +67,15 @@ def checkpoint(tmp_path_factory):
     return write
 
 
-@pytest.fixture(params=[80, 90], ids=["sm_80", "sm_90"])
+@pytest.fixture(
+    params=[*(pytest.param(older, marks=pytest.mark.full) for older in (75, 80)), 90],
+    ids="sm_{}".format,
+)
 def compiled(request, monkeypatch):
     """The Triton kernels that a test launches, compiled for a real GPU and not run."""
     from support.compiling import compile_for
 
+    settings = request.node.callspec.params
+    if request.param < 80 and (torch.bfloat16 in settings.values() or "tf32" in request.node.name):
+        pytest.skip("the card has neither bfloat16 nor TF32")
     return compile_for(request.param, monkeypatch)

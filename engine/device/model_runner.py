@@ -20,6 +20,7 @@ from stretto.engine.plans import Admission, Outcome, Plan, Prefill, Step, Vocode
 from stretto.engine.sequence import ModelState
 from stretto.kernels import backend
 from stretto.kernels.cache import CacheShape, KVCache
+from stretto.kernels.toolchain import check_toolchain
 from stretto.models.contract import Model
 from stretto.models.cores import fit_threads
 from stretto.models.threads import wait_for_device
@@ -84,6 +85,8 @@ class Worker:
         runner = self.runners[state]
         spec, eager = runner.model.spec, (runner.batch.executor, runner.vocoder.executor)
         try:
+            if self.device.type == "cuda":
+                check_toolchain(torch.cuda.get_device_capability(self.device))
             if (kind := (spec.cache, spec.slot_bytes)) not in self._tested:
                 self._tested[kind] = self_test(runner.model, new_recorder, self.timer)
             runner.convolution = self._tested[kind]

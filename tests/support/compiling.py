@@ -11,7 +11,8 @@ triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-SHARED_MEMORY_BYTES = 99 * 1024  # a block's limit on sm_86 and sm_89, the tightest common cards
+# A block's limit. Of the later cards, sm_86 and sm_89 have the least.
+SHARED_MEMORY_KB = {75: 64, 80: 99, 90: 99}
 
 
 def compile_for(architecture, monkeypatch):
@@ -41,7 +42,7 @@ def assert_fit(kernels, tmp_path, tf32=False):
             [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True
         )
         assert re.findall(r"(?:STACK|LOCAL):(\d+)", usage) == ["0", "0"], f"spills: {usage}"
-        assert kernel.metadata.shared <= SHARED_MEMORY_BYTES, kernel.name
+        assert kernel.metadata.shared <= 1024 * SHARED_MEMORY_KB[kernel.metadata.target.arch]
         # TF32 would lose precision unseen, and a stray float64 is very slow on most cards.
         found = set(re.findall(r"\.(tf32|f64)\b", kernel.asm["ptx"]))
         assert found == ({"tf32"} if tf32 else set()), kernel.name

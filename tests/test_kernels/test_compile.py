@@ -22,6 +22,7 @@ from stretto.kernels import (  # noqa: E402
     packed_conv_triton,
     sampling_triton,
 )
+from stretto.kernels.target_triton import uses_tensor_cores  # noqa: E402
 
 pytestmark = pytest.mark.skipif(INTERPRETING, reason="the interpreter compiles nothing")
 
@@ -131,7 +132,7 @@ def test_convolutions(vocoder, dtype, compiled, tmp_path):
         launch_convolution(outputs, outputs, rate := rate * up, dtype)
     kernels = {kernel.hash: kernel for kernel in compiled}.values()
     assert len(kernels) <= 5
-    for kernel in kernels if dtype != torch.float32 else ():
+    for kernel in kernels if uses_tensor_cores(dtype) else ():
         ptx = kernel.asm["ptx"]
         assert ("wgmma.mma_async" if kernel.metadata.target.arch == 90 else "mma.sync") in ptx
         # Both operands go straight to shared memory, 16 bytes at a time, ahead of their products.
