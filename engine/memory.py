@@ -23,8 +23,9 @@ SENTENCE_COLUMNS = 420  # a row's first width, for a sentence of 4 s in a voice 
 ELASTIC_SHARE = 0.15  # for the cache of a model whose vocoder state takes far more
 # A segment keeps its slot after its row. On a GPU the vocoder runs beside the steps, and behind.
 SLOTS_PER_ROW = {"cpu": 1, "cuda": 1.5}
-# Activations outside graphs. Batches are bounded by their time, which bounds these too.
-WORKING_BYTES = {"cpu": 256 * MIB, "cuda": 1024 * MIB}
+# Activations outside graphs. On a CPU, batches are bounded by their time, which bounds these too.
+# On a GPU they are those of one voice or text being encoded: HuBERT takes 133 MiB for 10 s.
+WORKING_BYTES = {"cpu": 256 * MIB, "cuda": 512 * MIB}
 GRAPH_BYTES = {"cpu": 0, "cuda": 1280 * MIB}  # a model's pools, until they have been measured
 CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
@@ -32,8 +33,10 @@ CONTAINER_LIMITS = (
 )
 
 
-def host_bytes() -> int:
-    """The machine's memory, or the container's limit if that is lower."""
+def device_bytes(device: torch.device) -> int:
+    """What this process can have: of a card, of the machine, or of its container."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in CONTAINER_LIMITS:
         if path.exists() and (text := path.read_text().strip()).isdecimal():
@@ -56,9 +59,7 @@ class Budget:
     """Divides the device's memory between weights, caches, vocoder state and graphs."""
 
     def __init__(self, spec: Spec | Recogniser, limit: int | None, max_batch: int | None) -> None:
-        device, there = spec.device, host_bytes()
-        if device.type == "cuda":
-            there = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        device, there = spec.device, device_bytes(spec.device)
         self.limit = min(limit or int(DEFAULT_SHARE[device.type] * there), there)
         self.most_rows = max_batch or DEFAULT_ROWS[device.type]
         self.caches: dict[CacheShape, CacheSize] = {}

@@ -7,7 +7,6 @@ Each program finds its sequence in the table, so the grid follows from shapes an
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor

@@ -57,7 +57,7 @@ def serve(
     max_connections: Annotated[int | None, Option(help="Open sockets. Default: 4096.")] = None,
     memory: Annotated[
         str | None,
-        Option(metavar="SIZE", help="Budget, such as 6GiB. Default: 80% of the device's."),
+        Option(metavar="SIZE", help="Budget, such as 6GiB. Default: 90% of a GPU's, 80% of RAM."),
     ] = None,
     models_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Fine-tunes to load when they are asked for.")
