@@ -13,10 +13,10 @@ def test_unicode_is_read_with_or_without_a_mark(text, encoding, mark):
 
 
 def test_every_line_ending_becomes_a_newline():
-    assert decode_text(b"a\r\nb\rc\nd\r\r\ne\x1a") == "a\nb\nc\nd\ne"
+    assert decode_text(b"a\r\nb\rc\nd\r\r\n" * 20 + b"e\x1a") == "a\nb\nc\nd\n" * 20 + "e"
 
 
-@pytest.mark.parametrize("text", ["“Café”—it’s £5…", "Größe, ação, ¿qué?"])
+@pytest.mark.parametrize("text", ["The “café”—it’s only £5…", "Größe, ação, ¿qué?", "It’s fine."])
 def test_western_windows_text_is_read(text):
     assert decode_text(text.encode("cp1252")) == text
 
@@ -40,7 +40,11 @@ def test_other_legacy_encodings_are_refused_rather_than_garbled(text, encoding):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"RIFF\x24\x00\x00\x00WAVE\x10\x00\x01\x00", "not plain text"), (b"\xff\xfea", "damaged")],
+    [
+        (b"RIFF\x24\x00\x00\x00WAVE\x10\x00\x01\x00", "not plain text"),
+        (b"\xff\xfea", "damaged"),
+        ("The café is open. ".encode() + "So is this café here.".encode("cp1252"), "mixes"),
+    ],
 )
 def test_what_is_not_text_is_refused(data, cause):
     with pytest.raises(ValueError, match=cause):
