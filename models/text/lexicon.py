@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,18 +12,20 @@ from stretto.models.errors import LoadError
 from stretto.models.text.charsets import decode_text
 from stretto.models.text.clean import CJK, HANGUL
 from stretto.models.text.en.words import add_s
-from stretto.models.text.lexicon_lines import Entry, Groups, parse
+from stretto.models.text.lexicon_lines import rows
+from stretto.models.text.lexicon_readings import Entry, Groups, entries
 
 MAX_BYTES = 8 << 20
 _LONGEST_INITIALISM = 3  # an entry for US or WHO should leave "us" and "who" alone
 
-_SPACED_LETTER = rf"[^\W_{CJK}]"
+_ACCENT = "[\u0300-\u036f\u3099\u309a]"  # in decomposed text, it follows its letter
+_SPACED_LETTER = rf"(?:[^\W_{CJK}]|[\u0300-\u036f])"
 # A word is matched whole, though an "'s" or a Korean particle may follow it.
 _START = re.compile(
     rf"(?<!{_SPACED_LETTER})(?<!{_SPACED_LETTER}'){_SPACED_LETTER}|(?<![{HANGUL}])[{HANGUL}]"
     rf"|(?!{_SPACED_LETTER})[^\s{HANGUL}]"
 )
-_GOES_ON = re.compile(rf"(?<={_SPACED_LETTER})(?:{_SPACED_LETTER}|'(?!s\b)[A-Za-z])")
+_GOES_ON = re.compile(rf"{_ACCENT}|(?<={_SPACED_LETTER})(?:{_SPACED_LETTER}|'(?!s\b)[A-Za-z])")
 _POSSESSIVE = re.compile(r"'s\b")
 
 
@@ -31,10 +34,16 @@ class Lexicon:
         self._entries: dict[str, list[Entry]] = defaultdict(list)
         lengths = defaultdict(set)
         for entry in entries:
-            word = _folded(entry.word)
-            self._entries[word].append(entry)
-            lengths[word[0]].add(len(word))
+            for written in {entry.word, unicodedata.normalize("NFD", entry.word)}:
+                word = _folded(written)
+                self._entries[word].append(entry)
+                lengths[word[0]].add(len(word))
         self._lengths = {first: sorted(each, reverse=True) for first, each in lengths.items()}
+
+    @classmethod
+    def parse(cls, text: str, *, table: bool = False) -> Lexicon:
+        """`table` says that the text is CSV. Raises `ValueError` naming a line and its fault."""
+        return cls(entries(rows(text, table=table)))
 
     @classmethod
     def load(cls, path: str | Path) -> Lexicon:
@@ -43,17 +52,14 @@ class Lexicon:
                 data = file.read(MAX_BYTES + 1)
             if len(data) > MAX_BYTES:
                 raise ValueError(f"It is over the limit of {MAX_BYTES >> 20} MiB.")
-            lines = decode_text(data).split("\n")
+            text = decode_text(data)
         except (OSError, ValueError) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else error
             raise LoadError(f"The lexicon {path} cannot be read. {cause}") from error
-        entries = []
-        for number, line in enumerate(lines, start=1):
-            try:
-                entries.append(parse(line))
-            except ValueError as error:
-                raise LoadError(f"The lexicon {path}, line {number}: {error}") from error
-        return cls(filter(None, entries))
+        try:
+            return cls.parse(text, table=Path(path).suffix.lower() in (".csv", ".tsv"))
+        except ValueError as error:
+            raise LoadError(f"The lexicon {path}, {error}") from error
 
     def respell(self, text: str) -> str:
         """Cleaned text with each respelling in its word's place. A respelling is not respelled."""
@@ -101,6 +107,7 @@ class Lexicon:
 
 def _best(entries: list[Entry], written: str) -> Entry | None:
     """The last entry in the same case, or else the last that takes any case."""
+    written = unicodedata.normalize("NFC", written)
     exact = [entry for entry in entries if entry.word == written]
     loose = [e for e in entries if len(e.word) > _LONGEST_INITIALISM or not e.word.isupper()]
     return next(reversed(exact or loose), None)

@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from stretto.models.errors import LoadError
@@ -7,8 +9,8 @@ from stretto.models.text.lexicon import MAX_BYTES, Lexicon
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content):
-        path = tmp_path / "my words.txt"
+    def load(content, suffix=".txt"):
+        path = tmp_path / f"my words{suffix}"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return FrontEnd(lexicon=Lexicon.load(path))
 
@@ -39,6 +41,99 @@ def phones(front_end, text, mode="auto"):
 )
 def test_layouts(load, line):
     assert phones(load(line), "toMAto") == "T AH0 M AA1 T OW2"
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "St. John, sin jin",
+        "St. John; sin jin",
+        "St. John: sin jin",
+        "St. John - sin jin",
+        "St. John\tsin jin\ta surname",
+        "St. John,sin jin,a surname; British,",
+        'St. John,sin jin,"a surname, as in ""Jane Eyre"""',
+        "Name,Say it as\nSt. John,sin jin",
+        "Surname,Pronunciation\nSt. John,sin jin",
+        "pronunciation,word\nsin jin,St. John",
+        "pronunciation = word\nsin jin = St. John",
+        "No.;Notes;Sounds like;Character name\n1;a = b, c;sin jin;St. John",
+        'My names,,\n,,\nword,IPA,respelling,note\nSt. John,ˈsɪndʒɪn,sin jin,"two\nlines"',
+        "sep=;\nSt. John;sin jin;one, two, three",
+        '"sep=^"\nName^Reading\nSt. John^sin jin',
+        "word,pronunciation\nfoo,bar\npronunciation,word\nsin jin,St. John",
+    ],
+)
+def test_tables(load, content, suffix):
+    spoken = words(load(content, suffix), "St. John has a name, a word and a pronunciation.")
+    assert spoken == "sin jin has a name, a word and a pronunciation."
+    assert "John" not in words(load(content, suffix), "St. Paul")
+
+
+def test_a_first_line_that_only_resembles_a_header_is_an_entry(load):
+    assert words(load("Reading,redding\nname,title"), "Reading name") == "redding title"
+    assert words(load("Sean,shawn,Irish pronunciation"), "Hello Sean") == "Hello shawn"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a1 one\nb2 two\nASAP as soon, as possible", "line 3: Is the word 'ASAP as soon'"),
+        ("a1,one\nb2,two\nSean,shawn,note = Irish", "line 3: Is the word 'Sean,shawn,note'"),
+        ("a1,one\nb2,two\nSt. John sin jin", "line 3: It has no ','"),
+        ("word,reading\nASAP,as soon, as possible", "line 2: It has more cells"),
+        ("word,reading\nSt. John", "line 2: 'St. John' needs phones"),
+        ("Pronunciation,Town\nredding,Reading", "line 1: Is this a header"),
+        ("重 chong2\n單 sin6\n都 dou1", "line 3: 'dou1' could be pinyin or Jyutping"),
+    ],
+)
+def test_what_could_be_read_two_ways_is_refused(load, content, cause):
+    with pytest.raises(LoadError, match=cause):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "sounds"),
+    [
+        ("Siobhan = shi-VAWN", "shi-vawn", "SH IY0 V AO1 N"),
+        ("Siobhan = shiv AWN", "shiv awn", "SH IH0 V AO1 N"),
+        ("Hermione = her-MY-uh-nee", "her-my-uh-nee", "HH ER0 M AY1 AH0 N IY0"),
+        ("Caoimhe = KEE-vuh", "kee-vuh", "K IY1 V AH0"),
+        ("Kamala = kah muh luh", "kah muh luh", "K AA1 M AH1 L AH1"),
+        ("OpenAI = open-AI", "open-AI", ""),
+        ("Feds = the FBI", "the FBI", ""),
+    ],
+)
+def test_capitals_in_a_respelling_are_stress_unless_they_are_letters(load, line, text, sounds):
+    word = line.split()[0]
+    assert Lexicon.parse(line).respell(word) == text
+    assert phones(load(line), word) == (sounds or phones(FrontEnd(), text))
+
+
+@pytest.mark.parametrize("listed", ["NFC", "NFD"])
+@pytest.mark.parametrize("written", ["NFC", "NFD"])
+def test_accents_match_composed_or_not(load, listed, written):
+    front_end = load(unicodedata.normalize(listed, "café = diner\nZoë Z OW1\nrose = tulip"))
+    text = unicodedata.normalize(written, "A café, a cafe, a rosé.")
+    assert words(front_end, text) == "a diner, a cafe, a rose."
+    assert phones(front_end, unicodedata.normalize(written, "Zoë")) == "Z OW1"
+
+
+@pytest.mark.parametrize(
+    ("content", "word", "sounds"),
+    [
+        ("單于 sin4 jyu4", "單于", "Ys Yin4 Yj Yyu4"),
+        ("單于 sin6jyu4", "單于", "Ys Yin6 Yj Yyu4"),
+        ("陳 can2", "陳", "Yc Yan2"),  # also a pinyin syllable, but not of this character
+        ("單 sin6\n行 hang2", "行", "Yh Yang2"),
+        ("word,pinyin\n行,xing2\nword,jyutping\n行,hang2", "行", "Yh Yang2"),
+    ],
+)
+def test_jyutping(load, content, word, sounds):
+    front_end = load(content)
+    assert phones(front_end, word, "yue") == sounds
+    assert phones(front_end, word, "zh") == phones(FrontEnd(), word, "zh")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
@@ -106,7 +201,10 @@ def test_phones_apply_in_their_own_language(load):
         ("重 xyz3", "not a pinyin syllable"),
         ("北京 B EY1", "not in the script"),
         ("a" * 101 + " b", "at most 100"),
-        ("a " * 1000, "too many"),
+        ("a " * 3000, "too many"),
+        ("Siobhan = ʃɪˈvɔːn", "IPA is not read"),
+        ('"Hi, there,hello', "must end with one"),
+        ("1,000,a thousand", "one number"),
     ],
 )
 def test_a_bad_line_names_the_file_the_line_and_the_cause(load, line, cause):
