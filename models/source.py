@@ -21,7 +21,7 @@ class Source:
     files: tuple[Path, ...] = ()
 
     device: torch.device
-    dtype: torch.dtype
+    dtype: torch.dtype | None  # the user's choice; `dtype_for` gives each network's
     lexicon: Lexicon | None = None
     neighbours: tuple[Path, ...] = ()  # the server's other model folders, for parts in common
 

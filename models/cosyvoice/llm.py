@@ -81,8 +81,15 @@ class LanguageModel(nn.Module):
         layers = rename(under(weights, f"{BACKBONE}layers.", f"{BACKBONE}norm."), {BACKBONE: ""})
         return cls(vocabulary, Qwen.load(config, layers), table, head)
 
+    def place(self, device: torch.device, dtype: torch.dtype) -> None:
+        """The head stays in float32: in 16 bits, logits overflow or tie."""
+        self.qwen.to(device, dtype)
+        self.table.data = self.table.to(device, dtype)
+        self.head.to(device)
+
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.head(hidden)[:, : self.vocabulary.logits].float()
+        logits: Tensor = self.head(hidden.float())
+        return logits[:, : self.vocabulary.logits]
 
 
 def sample_aware_of_repeats(logits: Tensor, recent: Tensor, draw: Draw) -> Tensor:

@@ -17,7 +17,7 @@ from stretto.models.cosyvoice.conditioning import Conditioner
 from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import LanguageModel
-from stretto.models.cosyvoice.model import CosyVoice
+from stretto.models.cosyvoice.model import CosyVoice, place
 from stretto.models.cosyvoice.settings import read_yaml
 from stretto.models.cosyvoice.text import TextReader
 from stretto.models.cosyvoice.tokenizer import FIRST_TAG, load_tokenizer, tags
@@ -52,8 +52,7 @@ def load(source: Source) -> CosyVoice:
         flow = Flow.load(version, settings["flow"], _tensors(flow_file))
     with blaming(hift_file):
         hift = Hift.load(version, settings["hift"], _tensors(hift_file))
-    for network in (lm, flow, hift):
-        network.to(source.device, source.dtype)
+    place(lm, flow, hift, source.device, source.dtype)
 
     text = TextReader(version, tokenize, source.lexicon)
     conditioner = Conditioner(version, text, ClipEncoder(listeners[0], listeners[1], highest))

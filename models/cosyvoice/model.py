@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
@@ -25,6 +26,7 @@ from stretto.models.cosyvoice.vocoder import SILENT_TOKENS, CosyPrompt, CosyVoco
 from stretto.models.cosyvoice.voices import SAMPLE_RATE
 from stretto.models.errors import InputError
 from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.precision import Need, allows_tf32, choose_dtype, dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.text.clean import has_speech
 from stretto.models.voice import Voice
@@ -44,6 +46,17 @@ FEWEST_PER_TEXT_TOKEN, MOST_PER_TEXT_TOKEN = 2, 20  # speech tokens; upstream's 
 SHORTEST_RUNAWAY = 75  # tokens; a word that is drawn out to a lower bound just ends there
 # A segment whose text is still coming takes sentences up to this many tokens, and speaks for 30 s.
 INTERLEAVED_TEXT, INTERLEAVED_SPEECH = 60, 750
+
+
+def place(
+    lm: LanguageModel, flow: Flow, hift: Hift, device: torch.device, asked: torch.dtype | None
+) -> None:
+    """Move the networks to the device, each in its own dtype."""
+    dtype = choose_dtype(Need.RANGE, device, asked)
+    lm.place(device, dtype)
+    flow.to(device, dtype)
+    hift.to(device, choose_dtype(Need.WAVEFORM, device, asked))
+    hift.tf32 = allows_tf32(device, asked)
 
 
 class CosyVoice(Model):
@@ -78,6 +91,9 @@ class CosyVoice(Model):
             files=files,
             revision=revision,
             family="cosyvoice",
+            precision=dtype_names(
+                llm=lm.table.dtype, flow=flow.like.dtype, hift=hift.decoder.pre.weight.dtype
+            ),
         )
 
     def check_voice(self, voice: Voice) -> None:

@@ -11,6 +11,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from stretto.kernels import backend
 from stretto.kernels.native import PANEL
 from stretto.models.checkpoints.weights import load_weights, rename, tensor_in, under
 from stretto.models.layers.packed_conv import Activation, PackedConv, from_transposed, lay_out_tails
@@ -118,6 +119,7 @@ class CodecDecoder(nn.Module):
     """
 
     levels: Tensor
+    tf32 = False
 
     def __init__(self, config: CodecConfig, multiple: int = 1) -> None:
         super().__init__()
@@ -158,6 +160,10 @@ class CodecDecoder(nn.Module):
         return load_weights(lambda: cls(config, PANEL), tensors)
 
     def forward(self, codes: Tensor, layout: Layout) -> Tensor:
+        with backend.tf32(self.tf32):
+            return self._samples(codes, layout)
+
+    def _samples(self, codes: Tensor, layout: Layout) -> Tensor:
         first, *snakes = *self.activations, self.post_snake
         x = dequantize(codes, self.levels).to(self.pre_conv.bias.dtype)
         x = self.pre_conv(x, layout, first.activation)

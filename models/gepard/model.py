@@ -21,6 +21,7 @@ from stretto.models.gepard.stretch import Stretch
 from stretto.models.gepard.talker import VOICE, TalkerDecoder, TalkerPrompt
 from stretto.models.gepard.vocoder import CodecVocoder
 from stretto.models.layers.packed_conv import tile_convolutions
+from stretto.models.precision import Need, allows_tf32, choose_dtype, dtype_names
 from stretto.models.program import Array
 from stretto.models.request import Request, Sampling
 from stretto.models.text.segment import size
@@ -52,11 +53,12 @@ class Gepard(Model):
         codec: CodecParts,
         script: Script,
         device: torch.device,
-        dtype: torch.dtype,
+        asked: torch.dtype | None,
         files: tuple[Path, ...] = (),
         revision: str | None = None,
     ) -> None:
         self.script, self.template = script, talker.template
+        dtype = choose_dtype(Need.RANGE, device, asked)  # it was trained in bfloat16
         # Half of the talker, and read only for prompts: it is never made wider than it was stored.
         self.words = talker.words.to(
             device, min(talker.words.dtype, dtype, key=lambda t: t.itemsize)
@@ -65,8 +67,8 @@ class Gepard(Model):
         self.backbone = talker.backbone.to(device, dtype)
         self.frames = talker.frames.to(device, dtype)
         self.cloner = Cloner(codec.encoder, talker.compressor).to(device)
-        # Bfloat16 has too few digits for a waveform.
-        self.codec = codec.decoder.to(device, dtype if dtype == torch.float32 else torch.float16)
+        self.codec = codec.decoder.to(device, choose_dtype(Need.WAVEFORM, device, asked))
+        self.codec.tf32 = allows_tf32(device, asked)
         pack_linears(self.backbone)
         pack_linears(self.frames)
         tile_convolutions(self.codec)
@@ -88,6 +90,9 @@ class Gepard(Model):
             files=files,
             revision=revision,
             family="gepard",
+            precision=dtype_names(
+                talker=dtype, codec=self.codec.pre_conv.bias.dtype, cloner=torch.float32
+            ),
         )
 
     def check_voice(self, voice: Voice) -> None:

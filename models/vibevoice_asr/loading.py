@@ -11,6 +11,7 @@ from stretto.models.checkpoints import hub, pretrained
 from stretto.models.checkpoints.config import require
 from stretto.models.errors import LoadError
 from stretto.models.layers.qwen import Block, Qwen, QwenConfig
+from stretto.models.precision import Need, dtype_names
 from stretto.models.source import Source
 from stretto.models.vibevoice_asr.chat import Chat
 from stretto.models.vibevoice_asr.decoding import Writer
@@ -21,8 +22,7 @@ REPOSITORY = "microsoft/VibeVoice-ASR-HF"
 
 def load(source: Source) -> VibeVoiceAsr:
     folder = pretrained.locate(source, REPOSITORY, "tokenizer.json", pretrained.INDEX)
-    # It was trained in bfloat16, whose range float16 lacks.
-    device, dtype = source.device, torch.bfloat16 if source.dtype.itemsize == 2 else source.dtype
+    device, dtype = source.device, source.dtype_for(Need.RANGE)
     with pretrained.reading(folder) as transformers:
         from tokenizers import Tokenizer
 
@@ -36,7 +36,8 @@ def load(source: Source) -> VibeVoiceAsr:
     ends = parts.language_model.embed_tokens, whole.lm_head, parts.multi_modal_projector
     table, head, projector = (pretrained.placed(network, device) for network in ends)
     writer = Writer(qwen, table, head, projector, chat)
-    writer.spec = replace(writer.spec, revision=hub.revision_of(path))
+    precision = dtype_names(encoders=dtype, decoder=dtype)
+    writer.spec = replace(writer.spec, revision=hub.revision_of(path), precision=precision)
     encoders = parts.acoustic_tokenizer_encoder, parts.semantic_tokenizer_encoder
     segment = whole.config.acoustic_tokenizer_chunk_size
     return VibeVoiceAsr([pretrained.placed(each, device) for each in encoders], segment, writer)

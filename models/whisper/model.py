@@ -12,6 +12,7 @@ from stretto.models.checkpoints import pretrained
 from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Audio
 from stretto.models.errors import InputError, LoadError
+from stretto.models.precision import Need
 from stretto.models.recognition import Checkpoint, Hints, Passage, Recogniser, Transcript
 from stretto.models.source import Source
 from stretto.models.voice import Clip
@@ -118,7 +119,8 @@ def load(source: Source) -> Whisper:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         kind = transformers.WhisperForConditionalGeneration
-        network = pretrained.placed(pretrained.network(kind, folder, source.dtype), source.device)
+        network = pretrained.network(kind, folder, source.dtype_for(Need.HALF))
+        network = pretrained.placed(network, source.device)
         tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
         if len(tokenizer) < network.config.eos_token_id:
             raise LoadError("It lacks tokenizer.json.")

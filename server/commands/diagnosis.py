@@ -60,7 +60,8 @@ def diagnose(source: str, device: str, dtype: str, others: Sequence[str] = ()) -
 def _examine(source: str, model: Model) -> Iterator[Finding]:
     spec = model.spec
     card = torch.cuda.get_device_name(spec.device) if spec.device.type == "cuda" else "CPU"
-    yield Finding("Device", f"{card}, {spec.dtype}, {torch.get_num_threads()} threads")
+    yield Finding("Device", f"{card}, {torch.get_num_threads()} threads")
+    yield Finding("Precision", ", ".join(map(" in ".join, spec.precision.items())))
     names = ", ".join([source, *(file.name for file in spec.files if file.name not in source)])
     yield Finding("Model", f"{names}; {spec.sample_rate} Hz; revision {spec.revision or 'local'}")
     yield from asyncio.run(_listen(model))

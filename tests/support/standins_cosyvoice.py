@@ -11,7 +11,7 @@ from stretto.models.cosyvoice.flow.cache import FlowVoice
 from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LanguageModel
-from stretto.models.cosyvoice.model import CosyVoice
+from stretto.models.cosyvoice.model import CosyVoice, place
 from stretto.models.cosyvoice.text import TextReader
 from stretto.models.layers.qwen import QwenConfig
 from support import TESTS
@@ -57,4 +57,5 @@ def noise_cosyvoice(name="v3-tiny", device="cpu", dtype=torch.float32):
         Hift.load(version, settings["hift"], weights(name, "hift")),
     )
     conditioner = Conditioner(version, TextReader(version, token_for_each_word), noise_features)
-    return CosyVoice(*(network.to(device, dtype) for network in networks), conditioner)
+    place(*networks, torch.device(device), dtype)
+    return CosyVoice(*networks, conditioner)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from stretto.kernels import backend
 from stretto.models.checkpoints.weights import fold_weight_norm, load_weights
 from stretto.models.cosyvoice.hift.checkpoint import configs, converted
 from stretto.models.cosyvoice.hift.decoder import Decoder, DecoderConfig
@@ -27,6 +28,8 @@ class Hift(nn.Module):
     Only `decoder` takes the dtype that `to` is given. Apply `tile_convolutions` to the whole
     network, after `to`: the inverse transform is a convolution too.
     """
+
+    tf32 = False  # for `decoder`
 
     def __init__(self, source: SourceConfig, decoder: DecoderConfig, limit: float) -> None:
         super().__init__()
@@ -93,7 +96,9 @@ class Hift(nn.Module):
             source = state.source.join(source, runs, sounding)
 
         layout = frames.layout(runs, state.tails.data)
-        speech = self.decoder(mel, context, self.stft(source, sounding, frames), frames, layout)
+        spectra = self.stft(source, sounding, frames)
+        with backend.tf32(self.tf32):
+            speech = self.decoder(mel, context, spectra, frames, layout)
         audio: Tensor = self.istft(speech, layout._replace(tails=state.istft_tails))
         audio.clamp_(-self.limit, self.limit)
         return state.audio.join(audio, runs, frames, LAG) if state.audio else audio
