@@ -16,9 +16,8 @@ from typing import NamedTuple
 from stretto.models.cosyvoice.tokenizer import Tokenize, tags
 from stretto.models.errors import InputError
 from stretto.models.request import Request
-from stretto.models.text import scripts, segment
+from stretto.models.text import en, scripts, segment
 from stretto.models.text.clean import CJK, HAN, KANA, clean, has_speech
-from stretto.models.text.en import abbreviations, addresses, dates, quantities, signs
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.segment import Segment
 from stretto.models.text.tables import any_of
@@ -28,7 +27,6 @@ LANGUAGES = ("auto", "en", "zh", "yue", "ja", "ko", "de", "es", "fr", "it", "ru"
 MOST_TEXT_TOKENS = 500  # in a segment
 LONGEST_SPELLED = 2 * segment.LIMIT  # a segment that spelling out makes longer is cut again
 
-_ENGLISH = (addresses.RULES, abbreviations.RULES, dates.RULES, quantities.RULES, signs.SYMBOLS)
 _CHINESE = ("zh", "yue")
 _WIDE_MARKS = str.maketrans(",.!?:;\n", "，。！？：；。", "()【】")  # cleaning narrows them
 _LOOSE_MARKS = re.compile(r" ?(?:, ?){0,3}([,.!?])")
@@ -127,9 +125,7 @@ def _spelled(text: str, language: str) -> str:
 
 
 def _english(text: str) -> str:
-    for stage in _ENGLISH:
-        text = stage.apply(text)
-    return _LOOSE_MARKS.sub(r"\1", re.sub(" +", " ", text))
+    return _LOOSE_MARKS.sub(r"\1", re.sub(" +", " ", en.spell_out(text)))
 
 
 def _chinese(text: str, language: str) -> str:
