@@ -13,10 +13,9 @@ from stretto.models.cosyvoice.llm import VOCABULARIES, LmPrompt
 from stretto.models.cosyvoice.text import MOST_TEXT_TOKENS, TextReader
 from stretto.models.cosyvoice.vocoder import stretched, without_long_silences
 from stretto.models.text.lexicon import Lexicon
-from stretto.models.text.lexicon_lines import parse
 
 RULES = {v: json.loads((PACK / f"v{v}" / "rules.json").read_bytes()) for v in (2, 3)}
-READER = TextReader(3, lambda text: list(text.encode()), Lexicon([parse("nginx engine x")]))
+READER = TextReader(3, lambda text: list(text.encode()), Lexicon.parse("nginx engine x"))
 
 
 def read(text, **fields):
