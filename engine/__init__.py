@@ -8,6 +8,7 @@ from stretto.engine.model_manager import ModelInfo
 from stretto.engine.scheduler import READER_TIMEOUT_SECONDS
 from stretto.engine.sequence import Timestamp
 from stretto.engine.stream import AudioStream, Speech
+from stretto.engine.word_times import Word
 from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, LoadError
 from stretto.models.recognition import Passage, Transcript
@@ -31,6 +32,7 @@ __all__ = [
     "Timestamp",
     "Transcript",
     "Voice",
+    "Word",
     "decode_clip",
     "plain_logits",
     "served_logits",

@@ -29,6 +29,7 @@ from stretto.models.errors import InputError
 from stretto.models.recognition import Recogniser, Transcript
 from stretto.models.registry import DEFAULT_MODEL, Loader, discover
 from stretto.models.request import Request
+from stretto.models.text.markup import Parser, Run
 from stretto.models.threads import hand_over
 from stretto.models.voice import Clip, Voice
 
@@ -116,7 +117,8 @@ class Engine:
     ) -> AudioStream:
         """Queue a request, loading its model if need be, and return its audio as it is made.
 
-        `more` is text that follows the request's, in whole clauses or sentences.
+        `more` is text that follows the request's, in whole clauses or sentences. An empty string
+        is a flush: what has come so far is said to its end.
         """
         request = _as_request(request)
         lease = await self._acquire(request.model)
@@ -142,7 +144,9 @@ class Engine:
         request = _as_request(request)
         with await self.stream(replace(request, stream=False)) as stream:
             samples = np.concatenate([chunk async for chunk in stream])
-            return Speech(samples, stream.sample_rate, tuple(stream.timestamps))
+            return Speech(
+                samples, stream.sample_rate, tuple(stream.timestamps), tuple(stream.words)
+            )
 
     def say(self, request: Request | str) -> Speech:
         """`synthesize`, blocking, on an engine that is not running."""
@@ -167,7 +171,7 @@ class Engine:
         try:
             model = lease.loaded.model
             request.check_against(model.spec.languages, clones=model.spec.clones)
-            return await asyncio.to_thread(model.phonemes, request.text, request.language)
+            return await asyncio.to_thread(_phonemes, model, request)
         finally:
             self._models.release(lease)
 
@@ -282,3 +286,9 @@ class Engine:
 
 def _as_request(request: Request | str) -> Request:
     return Request(text=request) if isinstance(request, str) else request
+
+
+def _phonemes(model: Model, request: Request) -> tuple[str, list[str]]:
+    items = Parser(enabled=request.normalize).feed(request.text, last=True)
+    text = " ".join(item.text for item in items if isinstance(item, Run))
+    return model.phonemes(text or ".", request.language)  # which it refuses in its own words

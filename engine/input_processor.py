@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from functools import lru_cache, partial
 from itertools import islice
-from math import inf
-from random import Random
-from typing import NamedTuple
 from weakref import ref
 
 import torch
@@ -20,76 +16,27 @@ from stretto.engine.errors import SynthesisError
 from stretto.engine.model_manager import Lease, ModelManager
 from stretto.engine.scheduler import Scheduler
 from stretto.engine.sequence import RequestState, SegmentStatus
+from stretto.engine.text_input import (
+    SEGMENTS_IN_FLIGHT,
+    Position,
+    RunReader,
+    SuspendedError,
+    TextInput,
+)
 from stretto.kernels.noise import derive_key
-from stretto.models.contract import Prompt, Reader
+from stretto.models.contract import Prompt
 from stretto.models.errors import InputError
 from stretto.models.request import Request
-from stretto.models.text.clean import has_speech
+from stretto.models.text.markup import Break, Run
 from stretto.models.threads import DeviceThreads
 
 log = logging.getLogger(__name__)
+Item = Prompt | Break
 
-SEGMENTS_IN_FLIGHT = 3  # prepared and not yet spoken, for each running request
 TEXT_THREADS = 4  # more would take the GIL from the event loop
 VOICE_THREADS = 64  # started as needed; most are then waiting their turn to encode a voice
 KNOWN_VOICES = 64  # fewer than any family keeps encoded
 IDLE_WRITER_SECONDS = 1.0  # a request that has waited this long for text lets its model be unloaded
-
-_seeds = Random()
-
-
-class Position(NamedTuple):
-    """Of a segment in a request's text."""
-
-    piece: int
-    segment: int  # within that piece
-
-
-class SuspendedError(Exception):
-    """The request's model is being unloaded."""
-
-
-class TextInput:
-    """One request's text, which may still be arriving, and how far it has been read."""
-
-    def __init__(self, state: RequestState, request: Request, more: AsyncIterable[str] | None):
-        self.state, self.request = state, request
-        self.seed = _seeds.getrandbits(63) if request.seed is None else request.seed
-        self.in_pieces = more is not None
-        self.more = None if more is None else aiter(more)  # until it has ended
-        self.pieces = [(request.text, 0)]  # each with its offset in the whole text
-        self.length = len(request.text)
-        self.coming: asyncio.Future[str | None] | None = None  # the next piece
-        self.waiting_since = inf  # for that
-        self.segments = 0  # given to the scheduler
-        self.position = Position(0, 0)  # of the next one
-        self.recent: deque[Position] = deque(maxlen=SEGMENTS_IN_FLIGHT)  # of the last ones
-        self.suspended = False
-
-    async def until(self, condition: Callable[[], bool]) -> None:
-        """Also returns once the request has ended."""
-        while not (self.suspended or self.state.ended or condition()):
-            self.state.progressed.clear()
-            await self.state.progressed.wait()
-        if self.suspended:
-            raise SuspendedError
-
-    async def has_piece(self, clock: Callable[[], float]) -> bool:
-        """Wait until there is a piece to read at `position`, or there never will be."""
-        while self.position.piece == len(self.pieces) and self.more and not self.state.ended:
-            if not self.coming:
-                self.coming = asyncio.ensure_future(anext(self.more, None))
-                self.coming.add_done_callback(lambda _: self.state.progressed.set())
-                self.waiting_since = clock()
-            await self.until(self.coming.done)
-            if self.coming.done():
-                text, self.coming, self.waiting_since = self.coming.result(), None, inf
-                if text is None:
-                    self.more = None
-                    return False
-                self.pieces += [(text, self.length)] if has_speech(text) else []
-                self.length += len(text)
-        return self.position.piece < len(self.pieces) and not self.state.ended
 
 
 class InputProcessor:
@@ -123,6 +70,8 @@ class InputProcessor:
         try:
             while lease:
                 try:
+                    if not text.parser.source:
+                        await text.add(text.request.text)
                     await self._read(text, lease)
                     return await text.until(lambda: text.state.ended)
                 except SuspendedError:
@@ -141,13 +90,10 @@ class InputProcessor:
         return None
 
     async def _read(self, text: TextInput, lease: Lease) -> None:
-        scheduler, state, model = self._scheduler, text.state, lease.loaded.model
-        reader = model.reader(text.request) if text.in_pieces else None
-        if reader is None or type(reader) is Reader:  # Another kind could not start in mid-text.
-            lease.is_idle, lease.suspend = (
-                partial(self._is_idle, text),
-                partial(self._suspend, text),
-            )
+        scheduler, state = self._scheduler, text.state
+        reader = RunReader(lease.loaded.model, text)
+        lease.is_idle = lambda: reader.can_resume and self._is_idle(text)
+        lease.suspend = partial(self._suspend, text)
 
         def has_room() -> bool:
             """A queued request prepares no more than it needs to start."""
@@ -156,30 +102,42 @@ class InputProcessor:
         while await text.has_piece(scheduler.clock):
             piece, done = text.position
             scheduler.forgive_gap(state)
-            prompts = reader.write(*text.pieces[piece]) if reader else model.prompts(text.request)
-            async for prompt in self._prepared(text, islice(prompts, done, None)):
-                if (rows := len(prompt.spans)) > state.model.rows.size:
-                    raise InputError(f"This request needs {rows} rows: raise --max-batch.")
-                scheduler.add_segment(state, prompt, derive_key(text.seed, text.segments))
+            items = islice(reader.read(text.pieces[piece]), done, None)
+            async for item in self._prepared(text, items):
+                if isinstance(item, Break):
+                    self._add_break(text, item)
+                else:
+                    self._add_segment(text, item)
                 scheduler.offer_text(state)
-                text.recent.append(text.position)
-                text.segments, text.position = (
-                    text.segments + 1,
-                    Position(piece, (done := done + 1)),
-                )
-                await text.until(has_room)
+                text.position = Position(piece, done := done + 1)
+                if text.segments:
+                    await text.until(has_room)
             text.position = Position(piece + 1, 0)
             scheduler.offer_text(state)
-        if reader:
-            reader.close()
+        if text.in_pieces:
             scheduler.forgive_gap(state)
-            scheduler.offer_text(state)
+        reader.close()
+        scheduler.offer_text(state)
         if not text.segments:
-            raise InputError("The text has nothing to say.", "input")
+            raise InputError("The text has nothing to speak: no words or numbers.", "input")
         scheduler.close_input(state)
 
-    async def _prepared(self, text: TextInput, prompts: Iterator[Prompt]) -> AsyncIterator[Prompt]:
-        """A piece's prompts, each made on a text thread when it is asked for."""
+    def _add_segment(self, text: TextInput, prompt: Prompt) -> None:
+        if (rows := len(prompt.spans)) > text.state.model.rows.size:
+            raise InputError(f"This request needs {rows} rows: raise --max-batch.")
+        self._scheduler.add_segment(text.state, prompt, derive_key(text.seed, text.segments))
+        text.recent.append(text.position)
+        text.segments, text.pause_samples = text.segments + 1, prompt.pause_samples
+
+    def _add_break(self, text: TextInput, item: Break) -> None:
+        """If it comes in a later piece than the text before it, that text's pause counts too."""
+        samples = round(item.seconds * text.state.model.spec.sample_rate) - text.pause_samples
+        text.pause_samples = max(-samples, 0)
+        if samples > 0:
+            playback.add_silence(text.state, samples, self._scheduler.clock())
+
+    async def _prepared(self, text: TextInput, items: Iterator[Item]) -> AsyncIterator[Item]:
+        """A piece's prompts and breaks, each made on a text thread when it is asked for."""
         state, voice = text.state, text.request.voice
         clips = map(ref, (voice.clip, *voice.auxiliary) if voice else ())
         encoded = self._voice_is_encoded(ref(state.model), voice and voice.text, *clips)
@@ -190,23 +148,25 @@ class InputProcessor:
             if text.segments
             else self._first
         )
-        piece, offset = text.pieces[text.position.piece]
-        end = offset + len(piece.rstrip())
+        runs = [item for item in text.pieces[text.position.piece] if isinstance(item, Run)]
+        end = runs[-1].start + len(runs[-1].text.rstrip()) if runs else 0
 
-        def prepare() -> list[Prompt | None]:
+        def prepare() -> list[Item | None]:
             """What reaches the end of the text is nearly always the last, which saves a hop."""
-            first = None if state.ended else next(prompts, None)
-            return [first, next(prompts, None)] if first and first.text_span[1] >= end else [first]
+            first = None if state.ended else next(items, None)
+            is_last = isinstance(first, Prompt) and first.text_span[1] >= end
+            return [first, next(items, None)] if is_last else [first]
 
         while True:
-            for prompt in await asyncio.wrap_future(threads.submit(prepare)):
+            for item in await asyncio.wrap_future(threads.submit(prepare)):
                 if text.suspended:
                     raise SuspendedError
-                if prompt is None or state.ended:
+                if item is None or state.ended:
                     return
-                encoded.set()
-                threads = self._later
-                yield prompt
+                if isinstance(item, Prompt):
+                    encoded.set()
+                    threads = self._later
+                yield item
 
     def _is_idle(self, text: TextInput) -> bool:
         state, now = text.state, self._scheduler.clock()

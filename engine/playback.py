@@ -1,4 +1,4 @@
-"""A request's output, and how far its listener has got. The scheduler calls these."""
+"""A request's output, and how far its listener has got."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from stretto.engine import deadlines
 from stretto.engine.sequence import RequestState, Segment, Timestamp
+from stretto.engine.word_times import Progress
 from stretto.models.contract import Audio
 
 # A stream that had to queue starts on a busy device. So it gathers this share of its wait first.
 LEAD_SHARE, LONGEST_LEAD_SECONDS = 0.25, 1.0
+KEPT_SECONDS = 0.005
 
 
 def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, last: bool) -> None:
@@ -20,22 +22,51 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     if not last and (not samples or _must_hold(segment, samples / rate, chunk_delay)):
         segment.unsent[-1] = audio.copy()  # a view would keep its whole batch alive
         return
-    segment.sent, timestamp = segment.sent + samples, None
-    if last:
-        end = request.samples + samples
-        timestamp = Timestamp((end - segment.sent) / rate, end / rate, *segment.text_span)
-        segment.unsent.append(np.zeros(segment.prompt.pause_samples, np.float32))
     # NumPy's own copy would give up the GIL, and the event loop would then have to wait for it.
     audio = np.frombuffer(bytearray().join(each.data for each in segment.unsent), np.float32)
     segment.unsent = []
+    if request.word_timer and not last:
+        # The last chunk may be empty, and the last words need audio to end in.
+        kept = min(round(KEPT_SECONDS * rate), samples - 1)
+        audio, segment.unsent = audio[: samples - kept], [audio[samples - kept :].copy()]
+    if segment.prompt.volume != 1:
+        audio = np.clip(audio * np.float32(segment.prompt.volume), -1, 1)
+    if request.lead_samples and not request.samples:
+        _pass_on(request, np.zeros(request.lead_samples, np.float32), None, now)
 
+    edges = request.samples - segment.sent, request.samples, request.samples + len(audio)
+    origin, start, end = (edge / rate for edge in edges)
+    segment.sent, timestamp = segment.sent + len(audio), None
+    if request.word_timer:
+        known = segment.prompt, segment.text_span, segment.word_weights, segment.generated
+        progress = Progress(*known, not segment.rows, origin, start, end, last)
+        request.words += request.word_timer.advance(progress)
+    if last:
+        span = request.text.source_span(*segment.text_span) if request.text else segment.text_span
+        timestamp = Timestamp(origin, end, *span)
+        pause = bytes(audio.itemsize * segment.pause_samples)
+        audio = np.frombuffer(bytearray().join((audio.data, pause)), np.float32)
+    _pass_on(request, audio, timestamp, now)
+
+
+def add_silence(request: RequestState, samples: int, now: float) -> None:
+    """After the segments so far. At the start it waits, since a request may yet be refused."""
+    if request.segments:
+        request.segments[-1].pause_samples += samples
+    elif request.samples:
+        _pass_on(request, np.zeros(samples, np.float32), None, now)
+    else:
+        request.lead_samples += samples
+
+
+def _pass_on(request: RequestState, audio: Audio, timestamp: Timestamp | None, now: float) -> None:
     if not request.output:
         if request.playing and request.played_until < now:
             request.events["stall"] += 1
         request.read_at, request.played_until = now, max(request.played_until, now)
     request.playing = request.streamed
     request.output.append((audio, timestamp))
-    request.unread_seconds += len(audio) / rate
+    request.unread_seconds += len(audio) / request.model.spec.sample_rate
     request.samples += len(audio)
     request.output_changed.set()
 

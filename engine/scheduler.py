@@ -381,6 +381,7 @@ class Scheduler:
             if segment.status is Status.ABORTED:
                 continue
             request, segment.chunk_in_flight = segment.request, False
+            segment.word_weights = outcome.word_weights.get(index, segment.word_weights)
             segment.passes_left -= 1
             if segment.passes_left:  # It keeps its place in line until it has audio.
                 continue
@@ -429,7 +430,8 @@ class Scheduler:
             self._remove(request.segments.pop(), Status.ABORTED)
         for old in again:
             self.add_segment(request, old.prompt, old.key)
-            request.segments[-1].retries = old.retries
+            new = request.segments[-1]
+            new.retries, new.pause_samples = old.retries, old.pause_samples
         return None
 
     def _pause(self, segment: Segment) -> None:

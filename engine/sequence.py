@@ -16,10 +16,12 @@ import numpy as np
 from stretto.engine.cells import Cells
 from stretto.engine.costs import CostModel
 from stretto.engine.table import Column, Record
+from stretto.engine.word_times import Word, WordTimer
 from stretto.kernels.cache import Ring
 from stretto.models.contract import Audio, Filter, Prompt, Spec
-from stretto.models.program import Ints
+from stretto.models.program import Array, Ints
 from stretto.models.request import Sampling
+from stretto.models.text.markup import Parser
 
 NONE = -1  # in place of a slot, or of a row's owner
 
@@ -116,6 +118,10 @@ class RequestState(Record):
         self.queued_seconds: float | None = None  # known once it has started
 
         self.output: deque[tuple[Audio, Timestamp | None]] = deque()  # unread
+        self.words: deque[Word] = deque()  # that end in that audio
+        self.text: Parser | None = None  # leads from a prompt's span to the caller's text
+        self.word_timer: WordTimer | None = None  # if it asks for words
+        self.lead_samples = 0  # of silence before its first audio
         self.read_at = 0.0
         self.samples = 0  # made so far
         self.events: Counter[str] = Counter()  # stalls, and what the guard found
@@ -173,7 +179,8 @@ class Segment(Record):
         self.wider_rings: list[Ring] = []  # that its next step moves it to
         self.part: Prompt | None = None  # what the next prefill reads: the prompt, or a later part
         self.prefilled_positions = 0  # prefilled so far
-        self.text_span = prompt.text_span
+        self.text_span, self.pause_samples = prompt.text_span, prompt.pause_samples
+        self.word_weights: Array | None = None  # the latest from its model's `Aligner`
         self.chunks = 0  # vocoded so far
         self.filter: Filter | None = None
         self.unsent: list[Audio] = []  # vocoded, and not yet passed on

@@ -9,6 +9,7 @@ from typing import Self
 from stretto.engine.errors import SynthesisError
 from stretto.engine.scheduler import Scheduler
 from stretto.engine.sequence import RequestState, Timestamp
+from stretto.engine.word_times import Word
 from stretto.models.contract import Audio
 
 
@@ -19,6 +20,7 @@ class Speech:
     samples: Audio
     sample_rate: int
     timestamps: tuple[Timestamp, ...] = ()
+    words: tuple[Word, ...] = ()
 
 
 class AudioStream:
@@ -30,14 +32,21 @@ class AudioStream:
     def __init__(self, request: RequestState, scheduler: Scheduler) -> None:
         self.model, self.sample_rate = request.model.name, request.model.spec.sample_rate
         self.timestamps: list[Timestamp] = []  # of the segments that have been read to their end
+        self.words: list[Word] = []  # that end in the audio read so far, if the request asks
         self.first_audio_seconds: float | None = None  # from joining the queue
         self._request, self._scheduler = request, scheduler
-        self._began = scheduler.clock()
+        self._began, self._samples_read = scheduler.clock(), 0
 
     @property
     def audio_seconds(self) -> float:
         """How much has been made so far."""
         return self._request.samples / self.sample_rate
+
+    @property
+    def segments(self) -> int:
+        """How many timestamps there will be for the text that the engine has taken so far."""
+        unread = sum(timestamp is not None for _, timestamp in self._request.output)
+        return len(self.timestamps) + unread + len(self._request.segments)
 
     @property
     def queued_seconds(self) -> float | None:
@@ -62,6 +71,10 @@ class AudioStream:
                     self.first_audio_seconds = self._scheduler.clock() - self._began
                 if timestamp:
                     self.timestamps.append(timestamp)
+                self._samples_read += len(audio)
+                seconds = self._samples_read / self.sample_rate
+                while request.words and request.words[0].end <= seconds:
+                    self.words.append(request.words.popleft())
                 yield audio
         if request.error:
             raise request.error

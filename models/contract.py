@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from stretto.kernels.cache import CacheShape
 from stretto.models.errors import InputError
 from stretto.models.program import Array, Ints, Program, Stage
 from stretto.models.request import Request, Sampling
+from stretto.models.text.words import Words
 from stretto.models.voice import Voice
 
 Audio = NDArray[np.float32]  # mono samples in [-1, 1]
@@ -108,6 +109,8 @@ class Prompt:
     fewest_tokens: int = 0  # that its text could be spoken in, not counting `silent_tokens`
     silent_tokens: tuple[int, ...] = ()  # first codes whose long runs the vocoder cuts short
     text_span: tuple[int, int] = (0, 0)  # where it is in the request's text
+    words: Words | None = None  # if the request asks for their times, and the family has phones
+    volume: float = 1.0  # the engine sets it, and applies it
     state_bytes: int = 0  # of vocoder state beyond `Spec.slot_bytes`, set aside while it is seated
     # State that other segments may hold too, by the `id` of its owner. It is set aside once.
     shared_bytes: Mapping[int, int] = field(default_factory=dict)
@@ -259,6 +262,19 @@ class Vocoder(Protocol):
         """
 
 
+@runtime_checkable
+class Aligner(Protocol):
+    """A vocoder that can tell which word each token says. Other families' times are estimated."""
+
+    def align(self, chunks: Chunks, program: Program) -> Callable[[Array], list[Array | None]]:
+        """Called after `plan`, for the chunks whose prompts have `words`. It may add calls.
+
+        The result takes the program's output. For each chunk it gives the weights of all its
+        `tokens`, [tokens, 1 + words], or None if it has nothing new. A token's weights add up to
+        1, and the first is that of silence.
+        """
+
+
 class Reader:
     """Speaks each piece of a text by itself. A family that can read on through them subclasses it.
 
@@ -293,6 +309,13 @@ class Model(ABC):
     def reader(self, request: Request) -> Reader:
         """For a request whose text comes in pieces. `request.text` is the first."""
         return Reader(self, request)
+
+    def check_text(self, text: str, request: Request) -> str:
+        """Raise the `InputError` that any part of a text would, before its parts are read apart.
+
+        Returns the language to read them in.
+        """
+        return request.language
 
     def check_voice(self, voice: Voice) -> None:  # noqa: B027
         """Raise `InputError` if a model that clones could not use this voice."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stretto.engine.device.executor import Buckets, Executor, GraphExecutor, Recorder, all_buckets
-from stretto.models.contract import Audio, Chunk, Chunks, Model
-from stretto.models.program import Ints, Program, Stage
+from stretto.models.contract import Aligner, Audio, Chunk, Chunks, Model
+from stretto.models.program import Array, Ints, Program, Stage
 
 
 class Vocoded(NamedTuple):
@@ -23,10 +23,16 @@ class Vocoded(NamedTuple):
     rows: NDArray[np.float32]  # each has a hop of samples, and then their peak
     begins: Ints
     ends: Ints
+    aligned: Sequence[int]  # the chunks that ask for words
+    align: Callable[[Array], list[Array | None]] | None
+
+    def word_weights(self) -> dict[int, Array]:
+        weights = zip(self.aligned, self.align(self.rows) if self.align else (), strict=False)
+        return {index: each for index, each in weights if each is not None}
 
     def read(self) -> list[tuple[Audio, float]]:
         """Each chunk's samples, as a view of one buffer, and their peak."""
-        (rows, begins, ends), hop = self, self.rows.shape[1] - 1
+        (rows, begins, ends), hop = self[:3], self.rows.shape[1] - 1
         samples = np.ascontiguousarray(rows[:, :hop]).ravel()
         edges = np.stack([begins // hop, -(-ends // hop)], 1) * (begins < ends)[:, None]
         peaks = np.maximum.reduceat(np.append(rows[:, hop], 0), edges.ravel())[::2]
@@ -37,6 +43,7 @@ class Vocoded(NamedTuple):
 class VocoderRunner:
     def __init__(self, model: Model, slots: int) -> None:
         self.vocoder = vocoder = model.vocoder(slots)
+        self.aligner = vocoder if isinstance(vocoder, Aligner) else None
         self.executor = Executor(vocoder.hop + 1, torch.float32, model.spec.device)
         self._with_peaks = {
             stage: replace(stage, function=partial(_with_peaks, stage)) if stage.outputs else stage
@@ -48,15 +55,20 @@ class VocoderRunner:
         buckets, eager = buckets or all_buckets(self._with_peaks.values()), self.executor
         self.executor = GraphExecutor(buckets, eager.width, eager.dtype, eager.device, recorder)
 
-    def plan(self, chunks: Sequence[Chunk]) -> tuple[Program, Ints, Ints]:
-        program = Program()
+    def plan(self, chunks: Sequence[Chunk]) -> tuple[Program, Callable[[Array], Vocoded]]:
+        """The program, and what makes sense of its output."""
+        program, aligner = Program(), self.aligner
         begins, ends = self.vocoder.plan(Chunks.of(chunks), program)
+        asking = [index for index, chunk in enumerate(chunks) if chunk.prompt.words]
+        align = None
+        if aligner and asking:
+            align = aligner.align(Chunks.of([chunks[index] for index in asking]), program)
         program.calls = [c._replace(stage=self._with_peaks[c.stage]) for c in program.calls]
-        return program, begins, ends
+        return program, lambda rows: Vocoded(rows, begins, ends, asking, align)
 
     def launch(self, chunks: Sequence[Chunk]) -> Vocoded:
-        program, begins, ends = self.plan(chunks)
-        return Vocoded(self.executor.run(program).numpy(), begins, ends)
+        program, vocoded = self.plan(chunks)
+        return vocoded(self.executor.run(program).numpy())
 
 
 def _with_peaks(stage: Stage, size: int, *inputs: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from stretto.models.starter.refiner import Refiner
 from stretto.models.starter.vocoder import StarterVocoder
 from stretto.models.text.frontend import FrontEnd
 from stretto.models.text.lexicon import Lexicon
+from stretto.models.text.words import Words, locate
 
 WEIGHTS = Path(__file__).parent / "data" / "starter.safetensors"
 DEFAULTS = Sampling(
@@ -83,18 +85,26 @@ class Starter(Model):
     def phonemes(self, text: str, language: str) -> tuple[str, list[str]]:
         return self.front_end.phonemes(text, language)
 
+    def check_text(self, text: str, request: Request) -> str:
+        return self.front_end.check(text, request.language, normalize=request.normalize)
+
     def prompts(self, request: Request) -> Iterator[T2SPrompt]:
-        front_end = self.front_end
-        language = front_end.check(request.text, request.language, normalize=request.normalize)
+        front_end, language = self.front_end, self.check_text(request.text, request)
         for text, start, end in request.segments():
             runs = front_end.read(text, language, normalize=request.normalize, padded=False)
             words = [word for run in runs for word in run.groups if word]
             if not request.split and (phones := sum(map(len, words))) > MOST_PHONES:
                 raise InputError.unsplit(phones, MOST_PHONES)
-            for part in _fit(words):
-                yield replace(
-                    self.prompt(part, request.speed, request.pause), text_span=(start, end)
+            parts = list(_fit(words))
+            located: Iterable[Words | None] = [None] * len(parts)
+            if parts and request.timestamps == "word":
+                written = request.text[start:end]
+                located = _divided(
+                    locate(written, runs, front_end, normalize=request.normalize), parts
                 )
+            for part, own in zip(parts, located, strict=True):
+                prompt = self.prompt(part, request.speed, request.pause)
+                yield replace(prompt, text_span=(start, end), words=own)
 
     def prompt(self, words: list[Word], speed: float, pause: float | None = None) -> T2SPrompt:
         script = np.array(tokens.script_ids(words), np.int64)
@@ -142,6 +152,16 @@ def _fit(words: list[Word]) -> Iterator[list[Word]]:
             size += len(part)
     if script:
         yield script if _is_mark(script[-1]) else [*script, (".",)]
+
+
+def _divided(words: Words, parts: list[list[Word]]) -> list[Words]:
+    """The words of each part's script, which has silences and marks of its own."""
+    scripts = [((tokens.OPEN,), *part, (tokens.CLOSE,)) for part in parts]
+    spoken = np.array([not _is_mark(word) for script in scripts for word in script for _ in word])
+    of_phones = np.zeros(len(spoken), np.int64)
+    of_phones[spoken] = words.of_phones[words.of_phones > 0]
+    edges = accumulate((sum(map(len, script)) for script in scripts), initial=0)
+    return [Words(words.spans, of_phones).part(start, stop) for start, stop in pairwise(edges)]
 
 
 def load(source: Source) -> Starter:

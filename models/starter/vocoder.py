@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from stretto.models.program import Array, Ints, Program, Stage, buckets, zeros
 from stretto.models.starter import tokens
 from stretto.models.starter.refiner import GAP, WIDTH, Refiner
 from stretto.models.starter.tokens import FRAMES_PER_TOKEN, LONGEST_PHONE, PLACES
+from stretto.models.text.words import Words
 
 SCRIPT_BUCKETS = buckets(128, 4096)
 MOST_TOKENS_PER_FRAME = 2  # at the fastest speed
@@ -55,6 +56,16 @@ class StarterVocoder:
             return own if len(own) else zeros(1, 3), edges[part], chunks.speeds[part]
 
         return self.streams.plan(chunks, firsts, ends, inputs, program)
+
+    def align(self, chunks: Chunks, program: Program) -> Callable[[Array], list[Array | None]]:
+        """The contract's `Aligner`. A token names the phone that it says, so there is no doubt."""
+        weights: list[Array | None] = []
+        places = chunks.tokens[:, 0] // LONGEST_PHONE
+        for prompt, first, count in zip(chunks.prompts, chunks.offsets, chunks.counts, strict=True):
+            spans, of_phones = cast(Words, prompt.words)
+            said = of_phones.take(places[first : first + count], mode="clip")
+            weights.append(np.eye(1 + len(spans), dtype=np.float32)[said])
+        return lambda _: weights
 
     def _plan_reads(
         self, scripts: Sequence[Ints], lengths: Ints, bases: Ints, program: Program
