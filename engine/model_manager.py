@@ -6,11 +6,13 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from stretto.engine.catalog import Catalog
 from stretto.engine.cells import Cells
 from stretto.engine.device.model_runner import Worker
 from stretto.engine.errors import OverloadedError, SynthesisError
@@ -18,11 +20,12 @@ from stretto.engine.memory import MIB, Budget
 from stretto.engine.sequence import ModelState, Pool, StateMemory
 from stretto.kernels.cache import CacheShape
 from stretto.models.audio.clips import RECORDING
+from stretto.models.catalog import Collection, Entry, stamped
 from stretto.models.contract import Model, Spec
-from stretto.models.errors import InputError, LoadError, UnknownNameError
+from stretto.models.errors import InputError, LoadError, UnknownNameError, some
 from stretto.models.recognition import Recogniser
-from stretto.models.registry import family_of, files_in
 from stretto.models.threads import DeviceThreads
+from stretto.models.voice import Clip, Voice
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -46,6 +49,7 @@ class ModelInfo:
 class LoadedModel:
     model: Model
     state: ModelState
+    entry: Entry | None = None  # of one that was loaded on demand
     leases: set[Lease] = field(default_factory=set)
     used_at: float = field(default_factory=time.monotonic)
     draining: bool = False  # another model is waiting for its memory, so new requests wait too
@@ -74,24 +78,29 @@ class ModelManager:
         models: Mapping[str, Model | Recogniser],
         worker: Worker,
         budget: Budget,
-        discover: Callable[[], dict[str, str]] | None,
+        discover: Callable[[], Collection] | None,
         load: Callable[[str], Model | Recogniser],
         max_waiting: int,
+        given: Mapping[str, str] = {},
     ) -> None:
+        """`given` has the specs that `models` were loaded from."""
         self._worker, self._budget, self._max_waiting = worker, budget, max_waiting
-        self._discover, self._load = discover or dict, load
+        self._load = load
         self._thread = DeviceThreads("loading", worker.device, background=True)
         self._caches: dict[CacheShape, tuple[Pool, Cells | None]] = {}
         self._memory = StateMemory()
         self._last_size = 0  # of the model loaded last
         self._turn = asyncio.Lock()
-        self._loads: dict[str, asyncio.Task[None]] = {}
-        self._waiters: dict[str, list[asyncio.Future[Lease]]] = defaultdict(list)
-        self.catalog = self._discover()  # the specs of the models that can be loaded on demand
-        self.on_demand: dict[str, LoadedModel] = {}
+        self._takers: WeakKeyDictionary[Clip, tuple[Hashable, str]] = WeakKeyDictionary()
+        # These are keyed by `Entry.identity`, since a name can come to mean other files.
+        self._loads: dict[Hashable, asyncio.Task[None]] = {}
+        self._waiters: dict[Hashable, list[asyncio.Future[Lease]]] = defaultdict(list)
+        self.on_demand: dict[Hashable, LoadedModel] = {}
 
         self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
         speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
+        files = {name: speakers[name].spec.files if name in speakers else () for name in models}
+        self.catalog = Catalog(discover, files, given)
         decodings = {
             name: each.decoding for name, each in self.recognisers.items() if each.decoding
         }
@@ -101,6 +110,9 @@ class ModelManager:
         specs = [model.spec for model in (*speakers.values(), *decodings.values())]
         budget.fit(specs, CACHE_SHARE if discover else 1)
         self.pinned = {name: self._install(name, model) for name, model in speakers.items()}
+        self._pinned_files: dict[Hashable, LoadedModel] = {
+            stamped(files[name]): loaded for name, loaded in self.pinned.items()
+        }
         self.decodings = {name: self._install(name, model) for name, model in decodings.items()}
         self._recount()
 
@@ -110,8 +122,8 @@ class ModelManager:
             load.cancel()
         await asyncio.gather(*loads, return_exceptions=True)
         self._loads, self._turn = {}, asyncio.Lock()
-        for name in list(self._waiters):
-            self._answer(name, SynthesisError("The engine was stopped."))
+        for identity in list(self._waiters):
+            self._answer(identity, SynthesisError("The engine was stopped."))
         for loaded in self.loaded:
             loaded.leases.clear()
         if loads:
@@ -124,19 +136,54 @@ class ModelManager:
     @property
     def names(self) -> list[str]:
         """Of the models that speak."""
-        return [name for name in self.pinned | self.catalog if name not in self.recognisers]
+        return [*{**self.pinned, **self.catalog.collection.models}]
 
     async def refresh(self) -> None:
-        self.catalog = await asyncio.to_thread(self._discover)
+        await self.catalog.refresh()
 
-    def describe(self, name: str) -> ModelInfo:
+    def listing(self) -> list[ModelInfo]:
+        """The speech models and then the recognisers, as of the last scan."""
+        collection = self.catalog.collection
+        names = {**self.pinned, **collection.models, **self.recognisers}
+        return [self.describe(name, collection) for name in names]
+
+    def describe(self, name: str, collection: Collection | None = None) -> ModelInfo:
+        collection = collection or self.catalog.collection
         if name in self.recognisers:
             return ModelInfo(name, True, transcribes=True)
-        if loaded := self.pinned.get(name) or self.on_demand.get(name):
+        if loaded := self.pinned.get(name):
             spec = loaded.model.spec
             return ModelInfo(name, True, spec.files, spec.family, spec.clones)
-        family = family_of(self.catalog[name])
-        return ModelInfo(name, False, files_in(self.catalog[name]), family.name, family.clones)
+        entry = collection.models[name]
+        is_loaded = entry.identity in self.on_demand or entry.identity in self._pinned_files
+        return ModelInfo(name, is_loaded, entry.files, entry.family, clones=True)
+
+    async def model_for(self, voice: Voice) -> str | None:
+        """The first model that can speak in a voice. None if no model clones.
+
+        One that is not loaded cannot be asked, and is chosen only if none of its family refused.
+        """
+        able = {name: each.model for name, each in self.pinned.items() if each.model.spec.clones}
+        families = {model.spec.family for model in able.values()}
+        entries = self.catalog.collection.models
+        spare = next((name for name in entries if entries[name].family not in families), None)
+        if len(able) + bool(spare) < 2:
+            return next(iter(able), spare)
+        rest = (voice.text, voice.language, *(clip.seconds for clip in voice.auxiliary))
+        if (known := self._takers.get(voice.clip)) and known[0] == rest:
+            return known[1]
+        refusals = []
+        for name, model in able.items():
+            try:
+                await asyncio.to_thread(model.check_voice, voice)
+            except InputError as refusal:
+                refusals.append(refusal)
+            else:
+                self._takers[voice.clip] = rest, name
+                return name
+        if spare:
+            return spare
+        raise refusals[0]
 
     def recogniser(self, name: str | None) -> tuple[str, Recogniser]:
         """None is the first."""
@@ -156,24 +203,38 @@ class ModelManager:
 
         A request that is `resuming` has been accepted, so a full queue does not refuse it.
         """
-        name = next(iter(self.names), None) if name is None else name
+        name = next(iter(self.pinned or self.names), None) if name is None else name
         if name is None or name in self.recognisers:
-            advice = f"These can: {', '.join(self.names)}." if self.names else "No model here can."
+            advice = f"These can: {some(self.names)}." if self.names else "No model here can."
             subject = "This server" if name is None else repr(name)
             raise InputError(f"{subject} transcribes, and cannot speak. {advice}", "model")
-        if name not in self.pinned and name not in self.catalog:
-            await self.refresh()
-        loaded = self.pinned.get(name) or self.on_demand.get(name)
-        if loaded is None and name not in self.catalog:
+        if loaded := self.pinned.get(name):
+            return loaded.lease()
+        if not (entry := await self.catalog.find(name)):
             raise UnknownNameError.among("model", name, self.names)
+        return await self._lease(name, entry, resuming=resuming)
+
+    async def reacquire(self, ended: Lease) -> Lease:
+        """The same weights again, for a request whose model was unloaded while it was idle."""
+        before, entry = ended.loaded.state, ended.loaded.entry
+        assert entry, "only a model that was loaded on demand is ever unloaded"
+        lease = await self._lease(before.name, entry, resuming=True)
+        if lease.loaded.state.spec.sample_rate != before.spec.sample_rate:
+            self.release(lease)
+            raise SynthesisError("The model's files were replaced by another version's.")
+        return lease
+
+    async def _lease(self, name: str, entry: Entry, *, resuming: bool) -> Lease:
+        identity = entry.identity
+        loaded = self._pinned_files.get(identity) or self.on_demand.get(identity)
         if loaded and not loaded.draining:
             return loaded.lease()
         waiting = sum(not each.done() for waiters in self._waiters.values() for each in waiters)
         if waiting > self._max_waiting and not resuming:
             raise OverloadedError(f"{waiting} requests are waiting for models to load.")
-        self._waiters[name].append(waiter := asyncio.get_running_loop().create_future())
-        if name not in self._loads:
-            self._loads[name] = asyncio.create_task(self._load_on_demand(name))
+        self._waiters[identity].append(waiter := asyncio.get_running_loop().create_future())
+        if identity not in self._loads:
+            self._loads[identity] = asyncio.create_task(self._load_on_demand(name, entry))
         try:
             return await waiter
         except asyncio.CancelledError:
@@ -191,21 +252,24 @@ class ModelManager:
         self._budget.graph_bytes[loaded.model.spec.cache] = runner.graph_bytes
         self._recount()
 
-    async def _load_on_demand(self, name: str) -> None:
+    async def _load_on_demand(self, name: str, entry: Entry) -> None:
         """One model loads at a time, in the order asked for, away from the device's threads."""
+        identity = entry.identity
         async with self._turn:
             try:
-                if name not in self.on_demand:  # or it was draining, and another made way
-                    self.on_demand[name] = await self._bring_in(name)
+                if identity not in self.on_demand:  # or it was draining, and another made way
+                    loaded = await self._bring_in(name, entry)
+                    self.on_demand[identity] = loaded
                     self._recount()
-                self._answer(name, self.on_demand[name])
+                self._answer(identity, self.on_demand[identity])
             except Exception as error:
-                self._answer(name, error)
-            del self._loads[name]
+                self.catalog.report(f"The model {name!r} cannot be loaded. {error}")
+                self._answer(identity, error)
+            del self._loads[identity]
 
-    def _answer(self, name: str, result: LoadedModel | Exception) -> None:
+    def _answer(self, identity: Hashable, result: LoadedModel | Exception) -> None:
         """Waiters get their leases at once, before the next load can look for an idle model."""
-        for waiter in self._waiters.pop(name):
+        for waiter in self._waiters.pop(identity):
             if waiter.done():  # cancelled
                 continue
             if isinstance(result, Exception):
@@ -213,17 +277,21 @@ class ModelManager:
             else:
                 waiter.set_result(result.lease())
 
-    async def _bring_in(self, name: str) -> LoadedModel:
+    async def _bring_in(self, name: str, entry: Entry) -> LoadedModel:
         budget = self._budget
+        for older in list(self.on_demand.values()):
+            if older.state.name == name and not older.leases:
+                await self._unload(older)
         # Its size is known only afterwards, but fine-tunes are much alike.
         await self._evict_until_it_fits(lambda: budget.used(self._specs()) + self._last_size)
-        model = await self._off_loop(self._load, self.catalog[name])
+        model = await self._off_loop(self._load, entry.spec)
         if isinstance(model, Recogniser):
             raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
         pinned = [each.model.spec for each in (*self.pinned.values(), *self.decodings.values())]
         budget.fit([*pinned, model.spec], CACHE_SHARE)
         await self._evict_until_it_fits(lambda: budget.used([*self._specs(), model.spec]))
         loaded = await self._off_loop(self._install, name, model)
+        loaded.entry = entry
         await self.capture_graphs(loaded)
         self._last_size = budget.own_bytes(model.spec)
         return loaded
@@ -244,7 +312,8 @@ class ModelManager:
                 loaded.draining = False
 
     async def _unload(self, loaded: LoadedModel) -> None:
-        del self.on_demand[loaded.state.name], loaded.model
+        self.on_demand = {key: each for key, each in self.on_demand.items() if each is not loaded}
+        del loaded.model
         for lease in list(loaded.leases):
             lease.suspend()
         await self._drop_unloaded()

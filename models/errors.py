@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+MOST_NAMES = 50
+
 
 class InputError(ValueError):
     """The request is at fault. `param` names the field to change."""
@@ -29,11 +31,19 @@ class UnknownNameError(InputError):
 
     @classmethod
     def among(cls, param: str, name: str, known: Iterable[str]) -> UnknownNameError:
-        return cls(f"There is no {param} {name[:80]!r}. Known {param}s: {', '.join(known)}.", param)
+        return cls(f"There is no {param} {name[:80]!r}. Known {param}s: {some(known)}.", param)
 
 
 class LoadError(RuntimeError):
     """A model could not be loaded. The message says what to do."""
+
+
+def some(names: Iterable[str]) -> str:
+    """Names for a message. A collection can have thousands."""
+    listed = list(names)
+    if (more := len(listed) - MOST_NAMES) > 0:
+        listed[MOST_NAMES:] = [f"and {more} more"]
+    return ", ".join(listed)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from stretto.models.catalog import Collection
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
 from stretto.models.precision import read_dtype
@@ -24,15 +25,14 @@ from stretto.models.text.lexicon import Lexicon
 @dataclass(frozen=True)
 class Family:
     name: str
-    # Has `load(source)`, and may have `discover(folder)`. It is imported only when needed.
-    module: str
+    module: str  # has `load(source)`, and is imported only when needed
     names: tuple[str, ...]  # known names and hub ids
     patterns: tuple[str, ...]  # a file, or a folder with a file, that matches one is this family's
     model_type: str | None = None  # so is a folder whose config.json says this
     clones: bool = False
-
-    def imported(self) -> ModuleType:
-        return importlib.import_module(f"stretto.models.{self.module}")
+    configs: tuple[str, ...] = ()  # patterns of other files that can be given as the model
+    # Has `discover(folder)` and `character_in(folder)`, if the family can be in --models-dir.
+    collection: str | None = None
 
 
 WHISPERS = (
@@ -73,8 +73,10 @@ FAMILIES = (
             *(f"gpt-sovits-{v}" for v in ("v1", "v2", "v2pro", "v2proplus", "v3", "v4")),
             "lj1995/gpt-sovits",
         ),
-        ("*.ckpt", "*.pth", "*/*.ckpt", "GPT_SoVITS/pretrained_models"),
+        ("*.ckpt", "*.pth", "*/*.ckpt", "*/*.pth", "*/*/*.ckpt", "GPT_SoVITS/pretrained_models"),
         clones=True,
+        configs=("*.yaml", "*.yml"),
+        collection="gpt_sovits.collection",
     ),
     Family(
         "whisper",
@@ -117,7 +119,7 @@ class Loader:
     def load(self, spec: str) -> Model | Recogniser:
         """Load `NAME`, `NAME@REVISION`, a folder, or files with commas between them."""
         family, place = _resolve(spec)
-        return family.imported().load(replace(self._source, **place))
+        return _imported(family.module).load(replace(self._source, **place))
 
 
 def _resolve(spec: str) -> tuple[Family, dict[str, Any]]:
@@ -136,13 +138,14 @@ def _resolve(spec: str) -> tuple[Family, dict[str, Any]]:
         raise LoadError(f"The folder {folder} holds no model. Looked for: {wanted}.")
     files = files_in(spec)
     for family in FAMILIES:
-        if any(Path(file.name.lower()).match(p) for file in files for p in family.patterns):
+        patterns = family.patterns + family.configs
+        if any(Path(file.name.lower()).match(p) for file in files for p in patterns):
             return family, {"files": files}
     raise LoadError(f"{spec!r} is neither a folder nor a known model. {_advice(name)}")
 
 
-def family_of(spec: str) -> Family:
-    return _resolve(spec)[0]
+def _imported(module: str) -> ModuleType:
+    return importlib.import_module(f"stretto.models.{module}")
 
 
 def _advice(unknown: str) -> str:
@@ -174,12 +177,25 @@ def files_in(spec: str) -> tuple[Path, ...]:
     return (*files, *(Path(part.strip()) for part in pending.split(",") if part.strip()))
 
 
-def discover(folder: Path) -> dict[str, str]:
-    """The names and specs of the models in a folder of many."""
+def discover(folder: Path) -> Collection:
+    """The models in a folder of many."""
     if not folder.is_dir():
         raise LoadError(f"The models folder {folder} does not exist.")
-    finders = (getattr(family.imported(), "discover", None) for family in FAMILIES)
-    return {name: spec for find in finders if find for name, spec in find(folder)}
+    found = [_imported(each.collection).discover(folder) for each in FAMILIES if each.collection]
+    return Collection(
+        {name: entry for each in found for name, entry in each.models.items()},
+        tuple(file for each in found for file in each.base_files),
+        tuple(problem for each in found for problem in each.problems),
+    )
+
+
+def character_of(spec: str) -> Collection:
+    """What lies in the folder that a spec names, if that is a character's."""
+    family, place = _resolve(spec)
+    if family.collection and "folder" in place:
+        found: Collection = _imported(family.collection).character_in(place["folder"])
+        return found
+    return Collection()
 
 
 def _device(name: str) -> torch.device:

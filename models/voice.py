@@ -13,6 +13,19 @@ from numpy.typing import NDArray
 
 from stretto.models.errors import InputError
 
+# Where files share a name, the earliest of these wins.
+CLIP_EXTENSIONS = (
+    ".wav",
+    ".flac",
+    ".m4a",
+    ".mp4",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".webm",
+    ".aac",
+    ".mp3",
+)
 DEFAULT_CLIP = Path(__file__).parent / "data" / "default_voice.wav"
 DEFAULT_TRANSCRIPT = (
     "The morning was bright and calm, so we walked down to the harbor to watch the boats."

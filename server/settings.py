@@ -120,6 +120,6 @@ def _split(entry: str) -> tuple[str, str]:
     # The names of the base checkpoints have "=" in them.
     if equals and name and not files[0].is_file():
         return name, spec
-    if len(files) > 1:
+    if len(files) > 1 or (files and files[0].is_file()):
         return files[-1].stem, entry
     return entry.partition("@")[0], entry

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stretto.models.checkpoints import hub
-from stretto.models.errors import LoadError
+from stretto.models.checkpoints.pickles import read_torch
+from stretto.models.errors import LoadError, blaming
+from stretto.models.gpt_sovits.checkpoint import read_version
+from stretto.models.gpt_sovits.collection import character_in, discover  # noqa: F401
+from stretto.models.gpt_sovits.configs import read_inference
+from stretto.models.gpt_sovits.naming import (
+    BASE_FILES,
+    HALVES,
+    INSIDE_UPSTREAM,
+    SOVITS,
+    base_in,
+    folder_version,
+    path_parts,
+)
+from stretto.models.gpt_sovits.naming import BASE_PAIRS as BASE_PAIRS
 from stretto.models.source import Source
+from stretto.models.text.symbols import SYMBOLS_V2
 
 REPOSITORY = "lj1995/GPT-SoVITS"
-# Each base model's T2S and SoVITS files. A folder that has several gives the first.
-BASE_PAIRS = {
-    "gpt-sovits-v2proplus": ("s1v3.ckpt", "v2Pro/s2Gv2ProPlus.pth"),
-    "gpt-sovits-v2pro": ("s1v3.ckpt", "v2Pro/s2Gv2Pro.pth"),
-    "gpt-sovits-v2": (
-        "gsv-v2final-pretrained/s1bert25hz-5kh-longer-epoch=12-step=369668.ckpt",
-        "gsv-v2final-pretrained/s2G2333k.pth",
-    ),
-    "gpt-sovits-v1": ("s1bert25hz-2kh-longer-epoch=68e-step=50232.ckpt", "s2G488k.pth"),
-    "gpt-sovits-v4": ("s1v3.ckpt", "gsv-v4-pretrained/s2Gv4.pth"),
-    "gpt-sovits-v3": ("s1v3.ckpt", "s2Gv3.pth"),
-}
-# Where an upstream installation keeps what the hub has at its top.
-INSIDE_UPSTREAM = (".", "pretrained_models", "GPT_SoVITS/pretrained_models")
-WEIGHT_FOLDERS = ("_v2ProPlus", "_v2Pro", "_v4", "_v3", "_v2", "")
-EPOCH = {".ckpt": re.compile(r"(.+)-e(\d+)"), ".pth": re.compile(r"(.+)_e(\d+)_s\d+(?:_l\d+)?")}
+CONFIGS = (".yaml", ".yml")
+WEIGHT_KEYS = ("t2s_weights_path", "vits_weights_path")  # of tts_infer.yaml
+PHONE_TABLE = "model.ar_text_embedding.word_embeddings.weight"
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,14 @@ class Part:
 
     path: str
     files: tuple[str, ...] = ()  # if it is a folder
+    key: str = ""  # that gives its path in tts_infer.yaml
 
 
-HUBERT = Part("chinese-hubert-base", ("config.json", "pytorch_model.bin"))
+HUBERT = Part("chinese-hubert-base", ("config.json", "pytorch_model.bin"), "cnhuhbert_base_path")
 ROBERTA = Part(
-    "chinese-roberta-wwm-ext-large", ("config.json", "tokenizer.json", "pytorch_model.bin")
+    "chinese-roberta-wwm-ext-large",
+    ("config.json", "tokenizer.json", "pytorch_model.bin"),
+    "bert_base_path",
 )
 SPEAKER = Part("sv/pretrained_eres2netv2w24s4ep4.ckpt")
 HIFIGAN = Part("gsv-v4-pretrained/vocoder.pth")
@@ -52,21 +55,21 @@ G2PW = ("G2PWModel", "GPT_SoVITS/text/G2PWModel", "text/G2PWModel")
 
 def find_pair(source: Source) -> tuple[Path, Path]:
     """The T2S file and the SoVITS file."""
-    if source.files:
-        if len(source.files) != 2:
-            raise LoadError("A fine-tune is two files: write NAME=gpt.ckpt,sovits.pth.")
-        first, second = source.files
-        return (second, first) if first.suffix.lower() == ".pth" else (first, second)
-    if source.folder is None:
-        names = BASE_PAIRS.get(source.name or "", next(iter(BASE_PAIRS.values())))
+    if config := _config_in(source):
+        with blaming(config):
+            return _configured_pair(source, config)
+    if source.name:
+        names = BASE_PAIRS.get(source.name, next(iter(BASE_PAIRS.values())))
         t2s, sovits = hub.fetch_all(REPOSITORY, names, source.revision)
         return t2s, sovits
-    if pair := _pair_in(source.folder):
-        return pair
-    raise LoadError(
-        f"{source.folder} holds neither a base model nor exactly one .ckpt and one .pth file. "
-        "Name a pair as NAME=gpt.ckpt,sovits.pth, or serve many with --models-dir."
-    )
+    given = _files_in(source.folder) if source.folder else source.files
+    if len(given) > 2:
+        raise LoadError("A fine-tune is one or two files: write NAME=gpt.ckpt,sovits.pth.")
+    is_sovits = given[0].suffix.lower() == SOVITS
+    if len(given) == 1:
+        version = read_version(given[0]) if is_sovits else _t2s_version(given[0])
+        given = (given[0], _base_half(source, given[0], version, 0 if is_sovits else 1))
+    return (given[1], given[0]) if is_sovits else (given[0], given[1])
 
 
 def find_near(source: Source, pair: tuple[Path, Path], *paths: str) -> Path | None:
@@ -74,13 +77,20 @@ def find_near(source: Source, pair: tuple[Path, Path], *paths: str) -> Path | No
     if source.name:
         return None
     own = [source.folder.absolute()] if source.folder else []
-    above = (folder for file in reversed(pair) for folder in file.absolute().parents[:3])
+    above = (
+        folder
+        for file in (*reversed(pair), *source.files)
+        for folder in file.absolute().parents[:3]
+    )
     places = (f / inner for f in (*own, *above, *source.neighbours) for inner in INSIDE_UPSTREAM)
     return next((found for at in places for path in paths if (found := at / path).exists()), None)
 
 
 def find_part(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
     """A shared part, from nearby or else from the hub."""
+    config = _config_in(source)
+    if config and isinstance(stated := read_inference(config).get(part.key), Path):
+        return stated
     if found := find_near(source, pair, part.path):
         return found
     if not part.files:
@@ -89,42 +99,60 @@ def find_part(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
     return hub.fetch_all(REPOSITORY, names, source.revision)[0].parent
 
 
-def discover(folder: Path) -> Iterator[tuple[str, str]]:
-    """Names and specs of the fine-tunes in a folder, each at its last epoch."""
-    places = [
-        (f"GPT_weights{end}", f"SoVITS_weights{end}", end[1:] or "v1") for end in WEIGHT_FOLDERS
-    ]
-    taken = set()
-    for t2s_folder, sovits_folder, version in [*places, (".", ".", "loose")]:
-        sovits = _latest(folder / sovits_folder, ".pth")
-        for name, t2s in _latest(folder / t2s_folder, ".ckpt").items():
-            if name in sovits:
-                yield f"{name}-{version}" if name in taken else name, f"{t2s},{sovits[name]}"
-                taken.add(name)
-    for inner in sorted(folder.iterdir()):
-        if inner.is_dir() and inner.name not in taken and (pair := _pair_in(inner)):
-            yield inner.name, f"{pair[0]},{pair[1]}"
+def _files_in(folder: Path) -> tuple[Path, ...]:
+    if pair := base_in(folder):
+        return pair
+    found = character_in(folder)
+    first = next(iter(found.models), "")
+    if first and all(name.startswith(f"{first}-v") for name in list(found.models)[1:]):
+        return found.models[first].files
+    held = "several fine-tunes" if first else "no base model or fine-tune"
+    advice = "Name a pair as NAME=gpt.ckpt,sovits.pth, or serve many with --models-dir."
+    raise LoadError(" ".join([f"{folder} holds {held}.", *found.problems[:3], advice]))
 
 
-def _pair_in(folder: Path) -> tuple[Path, Path] | None:
-    for inner in INSIDE_UPSTREAM:
-        for names in BASE_PAIRS.values():
-            t2s, sovits = (folder / inner / name for name in names)
-            if t2s.is_file() and sovits.is_file():
-                return t2s, sovits
-    t2s_files, sovits_files = _files(folder, ".ckpt"), _files(folder, ".pth")
-    return (t2s_files[0], sovits_files[0]) if len(t2s_files) == len(sovits_files) == 1 else None
+def _config_in(source: Source) -> Path | None:
+    is_config = len(source.files) == 1 and source.files[0].suffix.lower() in CONFIGS
+    return source.files[0] if is_config else None
 
 
-def _latest(folder: Path, suffix: str) -> dict[str, Path]:
-    """Each experiment's file with the highest epoch."""
-    saved = []
-    for path in _files(folder, suffix):
-        parts = EPOCH[suffix].fullmatch(path.stem)
-        saved.append((parts[1], int(parts[2]), path) if parts else (path.stem, 0, path))
-    return {name: path for name, _, path in sorted(saved)}
+def _configured_pair(source: Source, config: Path) -> tuple[Path, Path]:
+    """Upstream falls back to the base for a file that is missing, which would be another voice."""
+    fields, pair = read_inference(config), []
+    if not fields.keys() & {*WEIGHT_KEYS, "version"}:
+        raise LoadError(f"It has neither {' nor '.join(WEIGHT_KEYS)}.")
+    for index, key in enumerate(WEIGHT_KEYS):
+        stated = fields.get(key)
+        if stated is None:
+            stated = _base_half(source, config, str(fields.get("version", "v2")), index)
+        elif isinstance(stated, str):
+            name = "".join(path_parts(stated)[-1:])
+            if name not in BASE_FILES or not name.endswith(HALVES[index]):
+                raise LoadError(f"Its {key}, {stated[:300]!r}, was not found.")
+            paths = (names[index] for names in BASE_PAIRS.values())
+            published = next(path for path in paths if path.casefold().endswith(name))
+            stated = find_part(source, (config, config), Part(published))
+        pair.append(stated)
+    return pair[0], pair[1]
 
 
-def _files(folder: Path, suffix: str) -> list[Path]:
-    """Hidden files are left out: macOS leaves a `._` twin beside each file that it copies."""
-    return sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() == suffix and p.is_file())
+def _base_half(source: Source, near: Path, version: str, index: int) -> Path:
+    if not (names := BASE_PAIRS.get(f"gpt-sovits-{version.lower()}")):
+        raise LoadError(f"There is no base model of version {version[:40]!r}.")
+    return find_part(source, (near, near), Part(names[index]))
+
+
+def _t2s_version(path: Path) -> str:
+    """The tensors show only v1. Training records the folder that it saved in, which says more."""
+    contents = read_torch(path, "meta")
+    try:
+        if len(contents["weight"][PHONE_TABLE]) < len(SYMBOLS_V2):
+            return "v1"
+    except (KeyError, IndexError, TypeError):
+        raise LoadError(f"{path} is not a T2S (GPT) file.") from None
+    try:
+        saved_in = contents["config"]["train"]["half_weights_save_dir"]
+    except (KeyError, TypeError):
+        saved_in = ""
+    stated = (folder_version(each) for each in (str(path.absolute()), f"{saved_in}/{path.name}"))
+    return next((version for version in stated if version and version != "v1"), "v2")

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from stretto.models.errors import InputError
-from stretto.models.voice import Voice
+from stretto.models.voice import CLIP_EXTENSIONS, Voice
 from stretto.server.voices import fields
 from stretto.server.voices.cache import FOLDER_SECONDS, FileCache
 from stretto.server.voices.confined import children, file_inside, folded, read_file
@@ -20,8 +20,7 @@ from stretto.server.voices.paths import clip_cache
 
 log = logging.getLogger(__name__)
 
-# Where files share a name, the earliest of these wins.
-EXTENSIONS = (".wav", ".flac", ".m4a", ".mp4", ".ogg", ".oga", ".opus", ".webm", ".aac", ".mp3")
+EXTENSIONS = CLIP_EXTENSIONS
 OUTSIDE = "is not a regular file inside the voices folder"
 
 

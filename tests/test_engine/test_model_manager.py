@@ -11,6 +11,7 @@ from support.graphing import padded
 from support.standins import TokenModel, hear, run, small_t2s
 
 from stretto.engine import Request, SynthesisError
+from stretto.models.catalog import Collection, Entry
 
 WEIGHT_BYTES = 2**26
 LONG = "|".join(f"part {index}" for index in range(40))
@@ -38,7 +39,7 @@ def with_room_for(count, scenario):
 
     def prepared(engine):
         manager = engine._models
-        manager.catalog = {name: name for name in ("ann", "bob", "cy")}
+        manager.catalog.collection = Collection({n: Entry(n, "") for n in ("ann", "bob", "cy")})
         manager._load = load
         manager._budget.limit = (
             manager._budget.used(manager._specs()) + (count + 0.5) * WEIGHT_BYTES

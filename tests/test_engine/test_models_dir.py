@@ -43,9 +43,9 @@ def folder(tmp_path_factory, checkpoint):
 
 
 def test_pairs_are_found_at_their_last_epoch_and_can_be_named_on_the_command_line(folder):
-    found = discover(folder)
-    assert set(found) >= {*NAMES, "broken"} and "lonely" not in found
-    name, spec = name_and_spec(f"mine={found['ann']}")
+    found = discover(folder).models
+    assert set(found) == {*NAMES, "broken"}
+    name, spec = name_and_spec(f"mine={found['ann'].spec}")
     files = Loader("cpu").load(spec).spec.files
     assert (name, *(file.name for file in files)) == ("mine", "ann-e15.ckpt", "ann_e8_s96.pth")
 

@@ -38,6 +38,7 @@ class Selection:
         if not path:
             raise InputError(f"{half} weight path is required")
         models = [model for model in await self._engine.models() if model.family == FAMILY]
+        models = [model for model in models if len(model.files) == len(HALVES)]
         alike = [model for model in models if _likeness(model, half, path)]
         if not alike:
             known = ", ".join(f"{m.name} ({_file(m, half).name})" for m in models)

@@ -1,0 +1,316 @@
+"""Finds the fine-tunes in a folder: pairs their halves, picks their epochs and names them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stretto.models.catalog import Collection, Entry
+from stretto.models.checkpoints.pickles import read_torch
+from stretto.models.errors import LoadError
+from stretto.models.gpt_sovits import naming
+from stretto.models.gpt_sovits.characters import named_file, voices_of
+from stretto.models.gpt_sovits.conditioning import LONGEST_CLIP, SHORTEST_CLIP
+from stretto.models.gpt_sovits.configs import read_character
+from stretto.models.gpt_sovits.folders import CONFIG, MOST_FOLDERS, Home, Walk
+from stretto.models.gpt_sovits.naming import GPT, HALVES, SOVITS, folded, path_parts, readable
+
+FAMILY = "gpt-sovits"
+CONFIG_KEYS = {GPT: "gpt_path", SOVITS: "sovits_path"}
+BASE_FOLDERS = {"gpt_sovits", "gpt-sovits", "pretrained_models"}
+ARCHIVES = (".zip", ".7z", ".rar")
+VERSION_IN_FOLDER = re.compile(r"(?:(?:gpt|sovits).*[ _-])?(v\d\w*)")
+SPELLINGS = {version.lower(): version for version in naming.VERSIONS}
+# A checkpoint begins with the names of its tensors, and these are in no other model's.
+OWN_TENSORS = {GPT: re.compile(rb"ar_audio_embedding"), SOVITS: re.compile(rb"enc_p\.mrte|cfm\.")}
+NAMES_BYTES = 2**20
+ZIP_END, ZIP_END_BYTES = b"PK\x05\x06", 22
+
+
+@dataclass
+class Training:
+    """The files of one fine-tune."""
+
+    name: str
+    version: str | None  # as its folder says
+    epochs: dict[str, list[str]] = field(default_factory=dict)  # by half, the one to use first
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+class Found(NamedTuple):
+    """What one home holds."""
+
+    models: tuple[tuple[str, Entry], ...]
+    base_files: tuple[Path, ...]
+    problems: tuple[str, ...]
+
+
+def discover(folder: Path) -> Collection:
+    walk = Walk(os.path.abspath(folder))  # noqa: PTH100
+    found = {home: _read(home) for home in walk.homes()}
+    problems = [*walk.problems, *(problem for each in found.values() for problem in each.problems)]
+    models = _with_distinct_names(found, problems)
+    base_files = tuple(file for each in found.values() for file in each.base_files)
+    return Collection(models, base_files, tuple(problems))
+
+
+def character_in(folder: Path) -> Collection:
+    """The fine-tunes of a folder that was given as one model, unless it holds a base model."""
+    if naming.base_in(folder):
+        return Collection()
+    walk = Walk(os.path.abspath(folder))  # noqa: PTH100
+    homes = [_read(home) for home in walk.homes(one_character=True)]
+    problems = (*walk.problems, *(problem for each in homes for problem in each.problems))
+    return Collection(dict(next((each.models for each in homes if each.models), ())), (), problems)
+
+
+@lru_cache(MOST_FOLDERS)
+def _read(home: Home) -> Found:
+    """A scan reads only the homes that have changed."""
+    problems: list[str] = []
+    weights, base_files = [], []
+    for path, _ in home.stamps:
+        name = folded(path.rpartition(os.sep)[2])
+        if name in naming.BASE_FILES:
+            base_files.append(path)
+        elif naming.SNAPSHOT.fullmatch(name):
+            problems.append(f"{path!r} is a snapshot for resuming training, not an exported model.")
+        elif name != CONFIG and not naming.PUBLISHED_PART.fullmatch(name):
+            weights.append(path)
+    config = _config(home, problems)
+    configured = _configured(home, config, [*weights, *base_files], problems)
+    trainings = _trainings(home, weights, configured, problems) or _base_copy(home, base_files)
+    if config and not trainings:
+        problems.append(f"{home.path!r} has an {CONFIG}, and no weights that can be used.")
+    if not trainings or home.is_shared:
+        known = {folded(name) for name in home.folders[0][1]}
+        archives = (file for file in home.files() if file.lower().endswith(ARCHIVES))
+        problems += [
+            f"{file!r} is an archive. If it holds a model, unpack it."
+            for file in archives
+            if folded(Path(file).stem) not in known
+        ]
+    models = tuple(_entries(home, trainings, config, problems))
+    return Found(models, tuple(map(Path, base_files)), tuple(problems))
+
+
+def _config(home: Home, problems: list[str]) -> dict[str, Any]:
+    paths = [path for path, _ in home.stamps if path.lower().endswith(CONFIG)]
+    problems += [f"{other!r} is not read, because {paths[0]!r} is." for other in paths[1:]]
+    if paths:
+        try:
+            names = {folded(name) for _, listing, _ in home.folders for name in listing}
+            return read_character(Path(paths[0]), names)
+        except LoadError as error:
+            problems.append(f"{paths[0]!r} is not used. {error}")
+    return {}
+
+
+def _configured(
+    home: Home, config: dict[str, Any], weights: list[str], problems: list[str]
+) -> dict[str, str]:
+    """The file that a config names for each half."""
+    files = {}
+    for half, key in CONFIG_KEYS.items():
+        if config.get(key):
+            try:
+                of_half = (file for file in weights if file.lower().endswith(half))
+                files[half] = named_file(home, config[key], of_half)
+            except LoadError as error:
+                problems.append(f"The {CONFIG} of {home.path!r}: {key} {error}")
+    return files
+
+
+def _trainings(
+    home: Home, weights: list[str], configured: dict[str, str], problems: list[str]
+) -> list[Training]:
+    """The one that a bare name should mean comes first."""
+    groups: dict[tuple[str | None, str], Training] = {}
+    for path in sorted(weights, key=lambda path: (path.lower().endswith(GPT), _saved(path)))[::-1]:
+        name, version = naming.experiment_of(Path(path).name)[0], _version(home.relative(path))
+        training = groups.setdefault((version, folded(name)), Training(name, version))
+        training.epochs.setdefault(Path(path).suffix.lower(), []).append(path)
+    trainings = list(groups.values())
+    for training in trainings:
+        for half, epochs in list(training.epochs.items()):
+            if configured.get(half) not in epochs:
+                _put_a_whole_file_first(epochs, problems)
+    if not home.is_shared:  # A character's two halves need not have one name.
+        for version in {training.version for training in trainings}:
+            _join([each for each in trainings if each.version == version])
+        _join([each for each in trainings if each.epochs])
+    chosen = _take_out(trainings, configured, home) if configured else None
+    usable = [each for each in trainings if each.epochs and _is_a_model(each, problems)]
+    order = {version: index for index, version in enumerate(naming.VERSIONS)}
+    usable.sort(key=lambda each: (-len(each.epochs), order.get(each.version or "", 9), each.name))
+    return [chosen, *usable] if chosen else usable
+
+
+def _join(trainings: list[Training]) -> None:
+    """Make one pair of two halves."""
+    if sorted(tuple(each.epochs) for each in trainings) == [(GPT,), (SOVITS,)]:
+        trainings[0].epochs |= trainings[1].epochs
+        trainings[1].epochs = {}
+
+
+def _take_out(trainings: list[Training], configured: dict[str, str], home: Home) -> Training:
+    """The fine-tune that a config describes. A half that it leaves out is the other's partner."""
+    chosen = Training(readable(Path(home.path).name), None)
+    for half, path in configured.items():
+        owner = next((each for each in trainings if path in each.epochs.get(half, ())), None)
+        others = owner.epochs.pop(half) if owner else []
+        chosen.epochs[half] = [path, *(other for other in others if other != path)]
+        if owner and len(configured) == 1:
+            chosen.epochs |= owner.epochs
+            owner.epochs = {}
+    return chosen
+
+
+def _base_copy(home: Home, base_files: list[str]) -> list[Training]:
+    """A folder that someone has named, and that holds a base model, is a model too."""
+    if home.is_shared or BASE_FOLDERS & set(path_parts(home.path[len(home.root) :])):
+        return []
+    for pair in naming.BASE_PAIRS.values():
+        nested = [Path(home.path, name) for name in pair]
+        flat = [Path(home.path, path.name) for path in nested]
+        for paths in (nested, flat):
+            if all(str(path) in base_files for path in paths):
+                return [Training("", None, {path.suffix: [str(path)] for path in paths})]
+    return []
+
+
+def _entries(
+    home: Home, trainings: list[Training], config: dict[str, Any], problems: list[str]
+) -> Iterator[tuple[str, Entry]]:
+    own_name = readable(Path(home.path).name)
+    several = len({folded(each.name) for each in trainings}) > 1
+    # A character's folder can have a training for each version.
+    is_character = not home.is_shared and (
+        not several
+        or (
+            len({each.version for each in trainings}) == len(trainings)
+            and all(folded(own_name) in folded(each.name) for each in trainings)
+        )
+    )
+    is_loose = any(each.version is None for each in trainings)
+    files, stamps, taken = list(home.files()), dict(home.stamps), set()
+    named = _files_by_name(home, files) if several or home.is_shared else {}
+    weighty = {home.path, *(path.rpartition(os.sep)[0] for path in stamps)}
+    for index, training in enumerate(trainings):
+        name = own_name if is_character else training.name
+        has_config = bool(config) and index == 0
+        if has_config or is_character or (is_loose and not several):
+            own = files
+        else:
+            own = named.get(folded(name), [])
+        if folded(name) in taken:
+            name = f"{name}-{training.version or 'loose'}"
+        taken.add(folded(name))
+        if naming.UNPRINTABLE.search(name):
+            problems.append(f"{name!r}, in {home.path!r}, is not a name in printable UTF-8.")
+            continue
+        voices, defaults = voices_of(home, own, config if has_config else {}, problems)
+        halves = [training.epochs[half] for half in HALVES if half in training.epochs]
+        every = [path for epochs in halves for path in epochs]
+        watched = weighty | {str(voice.clip.parent) for voice in voices}
+        configs = [path for path in stamps if path.lower().endswith(CONFIG)] if index == 0 else []
+        entry = Entry(
+            spec=",".join(epochs[0] for epochs in halves),
+            family=FAMILY,
+            files=tuple(Path(epochs[0]) for epochs in halves),
+            epochs=tuple(map(Path, every)),
+            voices=voices,
+            default_voices=defaults,
+            clip_seconds=(SHORTEST_CLIP, LONGEST_CLIP),
+            stamps=tuple((path, stamps[path]) for path in (*every, *configs)),
+            listings=tuple((path, names) for path, names, _ in home.folders if path in watched),
+        )
+        yield name, entry
+
+
+def _files_by_name(home: Home, files: list[str]) -> dict[str, list[str]]:
+    """Among several fine-tunes, a clip is that of the one whose name it or its folder has."""
+    named = defaultdict(list)
+    for file in files:
+        *folders, name = path_parts(home.relative(file)) or [""]
+        for owner in {*folders, name.rpartition(".")[0]}:
+            named[owner].append(file)
+    return named
+
+
+def _with_distinct_names(found: dict[Home, Found], problems: list[str]) -> dict[str, Entry]:
+    """Only a model that lies above all others of its name keeps that name."""
+    claims = defaultdict(list)
+    for home, each in found.items():
+        for name, entry in each.models:
+            claims[name].append((home, entry))
+    models = {}
+    for name, claimants in claims.items():
+        depths = [home.path.count(os.sep) for home, _ in claimants]
+        for depth, (home, entry) in zip(depths, claimants, strict=True):
+            if sum(other <= depth for other in depths) == 1:
+                models[name] = entry
+                continue
+            folders = map(readable, Path(home.path).relative_to(home.root).parts)
+            longer = "-".join([name, *([part for part in folders if part != name] or ["folder"])])
+            if longer in claims or longer in models or naming.UNPRINTABLE.search(longer):
+                problems.append(f"Another model has the name of {name!r} in {home.path!r}.")
+            else:
+                models[longer] = entry
+    return models
+
+
+def _saved(path: str) -> tuple[tuple[int, int], int]:
+    """Orders a training's files. Of two copies, the one in a subfolder is the spare."""
+    return naming.experiment_of(path.rpartition(os.sep)[2])[1], -len(path)
+
+
+def _version(relative: str) -> str | None:
+    stated = map(VERSION_IN_FOLDER.fullmatch, reversed(path_parts(relative)[:-1]))
+    version = next((match[1] for match in stated if match), naming.folder_version(relative))
+    return version and SPELLINGS.get(version, version)
+
+
+def _put_a_whole_file_first(epochs: list[str], problems: list[str]) -> None:
+    """An epoch that is still being copied must not take the place of one that works."""
+    for index, path in enumerate(epochs):
+        if not (damage := _damage(path)):
+            epochs.insert(0, epochs.pop(index))
+            return
+        problems.append(damage)
+
+
+def _damage(path: str) -> str | None:
+    file = Path(path)
+    try:
+        if not file.is_file():
+            return f"{path!r} is not a regular file, or is a link to nothing."
+        with file.open("rb", buffering=0) as opened:
+            opened.seek(max(opened.seek(0, os.SEEK_END) - ZIP_END_BYTES, 0))
+            if not opened.read().startswith(ZIP_END):
+                read_torch(file, "meta")  # which says what is wrong, if anything is
+    except OSError as error:
+        return f"{path!r} cannot be read: {error.strerror}."
+    except LoadError as error:
+        return repr(path) + str(error).removeprefix(path)
+    return None
+
+
+def _is_a_model(training: Training, problems: list[str]) -> bool:
+    """Other programs use the same extensions, so a file with no partner has to show what it is."""
+    if len(training.epochs) == len(HALVES):
+        return all(Path(epochs[0]).is_file() for epochs in training.epochs.values())
+    [(half, [path, *_])] = training.epochs.items()
+    if _damage(path):
+        return False
+    with Path(path).open("rb") as file:
+        if OWN_TENSORS[half].search(file.read(NAMES_BYTES)):
+            return True
+    problems.append(f"{path!r} is not a {'GPT' if half == GPT else 'SoVITS'} file of GPT-SoVITS.")
+    return False
