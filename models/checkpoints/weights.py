@@ -84,6 +84,12 @@ def tensor_in(weights: Mapping[str, Tensor], name: str, *shape: int) -> Tensor:
     return weights[name]
 
 
+def count_layers(weights: Mapping[str, Tensor], prefix: str) -> int:
+    """How many numbered layers lie under `prefix`. A file with none lacks its first."""
+    rests = [name.removeprefix(prefix) for name in weights if name.startswith(prefix)]
+    return len({rest.partition(".")[0] for rest in rests}) or 1
+
+
 def load_weights(
     build: Callable[[], Network], weights: Mapping[str, Tensor], published: Mapping[str, str] = {}
 ) -> Network:

@@ -12,8 +12,14 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from stretto.models.checkpoints.config import list_in, size_in, sizes_in
-from stretto.models.checkpoints.pickles import check_tensors, read_torch, version_header
-from stretto.models.checkpoints.weights import WEIGHT_NORM_NAMES, load_weights, rename, tensor_in
+from stretto.models.checkpoints.pickles import check_tensors, read_torch
+from stretto.models.checkpoints.weights import (
+    WEIGHT_NORM_NAMES,
+    count_layers,
+    load_weights,
+    rename,
+    tensor_in,
+)
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.versions import FLOW_GROUPS, PRO_GROUPS, Version, version_of
 from stretto.models.layers.t2s import PUBLISHED_NAMES, T2S, T2SConfig
@@ -25,9 +31,9 @@ HOP = 640
 FFT_SIZE = 2048
 
 CODEBOOK = "quantizer.vq.layers.0._codebook.embed"
-GROUPS = ("enc_p.", "flow.", "dec.", "ref_enc.", "ssl_proj.", "quantizer.")
-TRAINING_ONLY = re.compile(r"enc_q\.|quantizer\..*\.(inited|cluster_size|embed_avg)$")
-LATER_HEADERS = {"02": "v3", "03": "v3 LoRA", "04": "v4 LoRA"}
+COMMON_GROUPS, VITS_GROUPS = ("enc_p.", "ref_enc.", "ssl_proj."), ("flow.", "dec.")
+TRAINING_ONLY = re.compile(r"enc_q\.|linear_mel\.|quantizer\..*\.(inited|cluster_size|embed_avg)$")
+LORA_PREFIX = "cfm.base_model.model.estimator."
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +43,6 @@ class SovitsFile:
     weights: dict[str, Tensor] = field(repr=False)  # under the published names, as stored
     vits: VitsConfig
     heads: int  # of enc_p's encoders
-    sample_rate: int
 
 
 def read_t2s(path: Path) -> T2S:
@@ -48,7 +53,7 @@ def read_t2s(path: Path) -> T2S:
         tokens, width = _shape(weights, "model.ar_audio_embedding.word_embeddings.weight", 2)
         phones, _ = _shape(weights, "model.ar_text_embedding.word_embeddings.weight", 2)
         _, bert_width = _shape(weights, "model.bert_proj.weight", 2)
-        layers = _count(weights, "model.h.layers.")
+        layers = count_layers(weights, "model.h.layers.")
         heads = _heads(config, "model.head", width)
         # The tensors alone cannot show that the last layers are gone.
         if "n_layer" in config["model"] and size_in(config, "model.n_layer") > layers:
@@ -60,19 +65,10 @@ def read_t2s(path: Path) -> T2S:
 
 
 def read_sovits(path: Path) -> SovitsFile:
-    """The tensors of a SoVITS file that inference uses, and the sizes to build it with."""
+    """A v1, v2 or Pro file's tensors that inference uses, and the sizes to build it with."""
     with blaming(path):
-        if later := LATER_HEADERS.get(version_header(path) or ""):
-            raise _unsupported(later)
         weights, config = _read(path, "SoVITS")
-        if any(name.startswith(FLOW_GROUPS) for name in weights):
-            raise _unsupported("v3 or v4")
-        used = {name: tensor for name, tensor in weights.items() if not TRAINING_ONLY.match(name)}
-        weights = rename(check_tensors(used), WEIGHT_NORM_NAMES)
-        for name in weights:
-            stray_code = name.startswith("quantizer.") and name != CODEBOOK
-            if stray_code or not name.startswith(GROUPS + PRO_GROUPS):
-                raise LoadError(f"The checkpoint has an unexpected tensor, {name}.")
+        weights = _used(weights, COMMON_GROUPS + VITS_GROUPS + PRO_GROUPS)
         _shape(weights, CODEBOOK, 2)
         _check_audio_settings(config)
         vits = _vits_config(weights, config)
@@ -81,7 +77,20 @@ def read_sovits(path: Path) -> SovitsFile:
             for name, axes in ("sv_emb.weight", 2), ("ge_to512.weight", 2), ("prelu.weight", 1):
                 _shape(weights, name, axes)
         heads = _heads(config, "model.n_heads", width)
-        return SovitsFile(path, version, weights, vits, heads, SAMPLE_RATE)
+        return SovitsFile(path, version, weights, vits, heads)
+
+
+def read_flow(path: Path) -> tuple[dict[str, Tensor], int]:
+    """A v3 or v4 file's tensors that inference uses, and the heads of enc_p's encoders."""
+    weights, config = _read(path, "SoVITS")
+    weights = _used(weights, COMMON_GROUPS + FLOW_GROUPS)
+    _check_audio_settings(config)
+    return weights, _heads(config, "model.n_heads", _shape(weights, "bridge.0.weight", 3)[1])
+
+
+def is_lora(path: Path) -> bool:
+    with blaming(path):
+        return any(name.startswith(LORA_PREFIX) for name in _read(path, "SoVITS", "meta")[0])
 
 
 def read_version(path: Path) -> Version:
@@ -115,11 +124,14 @@ def _read(path: Path, wanted: str, device: str = "cpu") -> tuple[dict[str, Any],
     raise LoadError(f"This is not a {wanted} file: its tensors are another model's.")
 
 
-def _unsupported(version: str) -> LoadError:
-    return LoadError(
-        f"This is a GPT-SoVITS {version} file. v3 and v4 are not supported; "
-        "v1, v2, v2Pro and v2ProPlus are."
-    )
+def _used(weights: dict[str, Any], groups: tuple[str, ...]) -> dict[str, Tensor]:
+    """The tensors that inference uses, which must all be in these groups."""
+    used = {name: tensor for name, tensor in weights.items() if not TRAINING_ONLY.match(name)}
+    tensors = rename(check_tensors(used), WEIGHT_NORM_NAMES)
+    for name in tensors:
+        if name != CODEBOOK and not name.startswith(groups):
+            raise LoadError(f"The checkpoint has an unexpected tensor, {name}.")
+    return tensors
 
 
 def _check_audio_settings(config: Any) -> None:
@@ -164,12 +176,6 @@ def _vits_config(weights: Mapping[str, Tensor], config: Any) -> VitsConfig:
 
 def _shape(weights: Mapping[str, Tensor], name: str, axes: int) -> tuple[int, ...]:
     return tensor_in(weights, name, *[-1] * axes).shape
-
-
-def _count(weights: Mapping[str, Tensor], prefix: str) -> int:
-    """How many numbered layers lie under `prefix`. A file with none lacks its first."""
-    rests = [name.removeprefix(prefix) for name in weights if name.startswith(prefix)]
-    return len({rest.partition(".")[0] for rest in rests}) or 1
 
 
 def _heads(config: Any, key: str, width: int) -> int:

@@ -40,6 +40,7 @@ class Reference(NamedTuple):
     phones: Phones
     tokens: Ints
     timbre: Array  # float32 [1, width]
+    frames: Array | None = None  # for v3 and v4: the flow's first prompt
 
 
 class Conditioner:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
+from stretto.models.gpt_sovits.checkpoint import SAMPLE_RATE
 from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.vocoder import MOST_PHONES, MOST_TOKENS, SovitsPrompt, SovitsVocoder
 from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.layers.t2s import T2S, BertFeatures, T2SDecoder
 from stretto.models.layers.vits import Vits
+from stretto.models.precision import dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
 from stretto.models.voice import Voice, default_voice
@@ -47,35 +50,31 @@ PAUSE_SECONDS = 0.3
 
 
 class GptSovits(Model):
+    """What every version does alike: from text and a voice to semantic tokens."""
+
     def __init__(
         self,
         t2s: T2S,
-        encoder: PriorEncoder,
-        vits: Vits,
         conditioner: Conditioner,
-        sample_rate: int,
-        files: tuple[Path, ...] = (),
-        revision: str | None = None,
+        own_bytes: int,
+        shared_bytes: Mapping[int, int],
+        **spec: Any,
     ) -> None:
-        self.t2s, self.encoder, self.vits, self.conditioner = t2s, encoder, vits, conditioner
+        """The bytes are those of the networks after T2S, and `spec` has their other facts."""
+        self.t2s, self.conditioner = t2s, conditioner
         pack_linears(t2s)
-        tile_convolutions(vits)
-        tile_convolutions(encoder)
+        own_bytes += weight_bytes(t2s, conditioner.timbre) + BertFeatures.most_bytes(t2s)
         self.spec = Spec(
-            sample_rate=sample_rate,
             cache=t2s.cache_shape,
-            sampling=DEFAULTS,
-            weight_bytes=weight_bytes(t2s, encoder, vits, conditioner.timbre)
-            + BertFeatures.most_bytes(t2s),
-            shared_bytes=conditioner.shared_bytes,
-            slot_bytes=SovitsVocoder.slot_bytes(encoder, vits),
+            weight_bytes=own_bytes,
+            shared_bytes={**conditioner.shared_bytes, **shared_bytes},
             device=t2s.waves.device,
             dtype=t2s.waves.dtype,
+            precision=dtype_names(t2s=t2s.waves.dtype, sovits=t2s.waves.dtype),
             clones=True,
             languages=conditioner.front_end.modes,
-            files=files,
-            revision=revision,
             family="gpt-sovits",
+            **spec,
         )
 
     def check_voice(self, voice: Voice) -> None:
@@ -108,13 +107,9 @@ class GptSovits(Model):
         text_span: tuple[int, int] = (0, 0),
     ) -> SovitsPrompt:
         ids, rate = np.concatenate([reference.phones.ids, phones.ids]), self.spec.sample_rate
-        seconds, sizes = (
-            FRAMES_PER_TOKEN * self.vits.hop / rate,
-            CHUNK_TOKENS[self.spec.device.type],
-        )
         return SovitsPrompt(
             spans=(Span(len(ids) + len(reference.tokens), prefix=len(ids)),),
-            cadence=_cadence(seconds, sizes, request.speed),
+            cadence=self.cadence(reference, request),
             most_tokens=TOKENS_TO_SPARE + MOST_TOKENS_PER_PHONE * len(phones.ids),
             pause_samples=int(rate * (PAUSE_SECONDS if request.pause is None else request.pause)),
             text_span=text_span,
@@ -129,6 +124,34 @@ class GptSovits(Model):
 
     def decoder(self, rows: int) -> T2SDecoder:
         return T2SDecoder(self.t2s, rows)
+
+    @abstractmethod
+    def cadence(self, reference: Reference, request: Request) -> Cadence: ...
+
+
+class VitsModel(GptSovits):
+    """v1, v2, v2Pro and v2ProPlus."""
+
+    def __init__(
+        self, t2s: T2S, encoder: PriorEncoder, vits: Vits, conditioner: Conditioner, **spec: Any
+    ) -> None:
+        self.encoder, self.vits = encoder, vits
+        tile_convolutions(vits)
+        tile_convolutions(encoder)
+        super().__init__(
+            t2s,
+            conditioner,
+            weight_bytes(encoder, vits),
+            {},
+            sample_rate=SAMPLE_RATE,
+            sampling=DEFAULTS,
+            slot_bytes=SovitsVocoder.slot_bytes(encoder, vits),
+            **spec,
+        )
+
+    def cadence(self, reference: Reference, request: Request) -> Cadence:
+        seconds = FRAMES_PER_TOKEN * self.vits.hop / SAMPLE_RATE
+        return _cadence(seconds, CHUNK_TOKENS[self.spec.device.type], request.speed)
 
     def vocoder(self, slots: int) -> SovitsVocoder:
         return SovitsVocoder(self.encoder, self.vits, slots)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,9 @@ from stretto.models.audio.signal import resample_sinc, spectrogram
 from stretto.models.checkpoints.weights import load_weights, under
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits import hubert
-from stretto.models.gpt_sovits.checkpoint import CODEBOOK, FFT_SIZE, HOP, SAMPLE_RATE, SovitsFile
+from stretto.models.gpt_sovits.checkpoint import CODEBOOK, FFT_SIZE, HOP, SAMPLE_RATE
 from stretto.models.gpt_sovits.speaker import SPEAKER_WIDTH, SpeakerModel
+from stretto.models.gpt_sovits.versions import Version
 from stretto.models.voice import Clip
 
 CODES = 1024
@@ -72,10 +73,9 @@ class Timbre(nn.Module):
         self.pro = pro
 
     @classmethod
-    def load(cls, sovits: SovitsFile) -> Timbre:
-        bins = V1_BINS if sovits.version == "v1" else V2_BINS
-        width, pro = sovits.vits.speaker, "Pro" in sovits.version
-        weights = under(sovits.weights, "ssl_proj.", CODEBOOK, "ref_enc.", "sv_emb.", "prelu.")
+    def load(cls, weights: Mapping[str, Tensor], version: Version, width: int) -> Timbre:
+        bins, pro = V1_BINS if version == "v1" else V2_BINS, "Pro" in version
+        weights = under(weights, "ssl_proj.", CODEBOOK, "ref_enc.", "sv_emb.", "prelu.")
         return load_weights(lambda: cls(bins, width, pro), weights, PUBLISHED_NAMES)
 
     def prompt_tokens(self, features: Tensor) -> Tensor:

@@ -36,6 +36,7 @@ class VitsConfig:
     wavenet_layers: int = 4
     wavenet_taps: int = 5
     edge_taps: int = 7  # of the generator's first and last convolutions
+    last_bias: bool = False
 
 
 class Coupling(nn.Module):
@@ -157,16 +158,15 @@ class UpsampleBlock(nn.Module):
         return F.leaky_relu(total, self.slope, inplace=True)
 
 
-class Vits(nn.Module):
-    """From a sample of the prior, [frames, channels], to float32 audio, [frames, hop]."""
+class Generator(nn.Module):
+    """HiFi-GAN, from [frames, channels] to float32 audio, [frames, hop]."""
 
-    def __init__(self, config: VitsConfig) -> None:
+    def __init__(self, config: VitsConfig, lag: int = 0) -> None:
         super().__init__()
         self.config = config
         width, taps = aligned(config.width), config.edge_taps
-        self.flow = Flow(config)
-        lag = self.flow.lag + taps // 2
-        self.pre = PackedConv(config.channels, width, taps, lag=lag)
+        lag += taps // 2
+        self.pre = PackedConv(aligned(config.channels), width, taps, lag=lag)
         self.cond = nn.Linear(config.speaker, width) if config.speaker else None
         self.upsamples = nn.ModuleList()
         for index in range(len(config.rates)):
@@ -180,15 +180,28 @@ class Vits(nn.Module):
         self.lookahead = self.lag // self.hop + 1  # frames to feed before any audio comes out
         self.tail_size = lay_out_tails(self)
 
+    def forward(self, z: Tensor, layout: Layout, speakers: Tensor | None = None) -> Tensor:
+        """`speakers` has a row for each chunk. Frames outside a signal must be zeros."""
+        x = self.pre(z, layout, LEAKY, bias=self.cond(speakers) if self.cond else None)
+        for block in self.upsamples:
+            x = block(x, layout)
+        return self.post(x, layout)[:, 0].float().tanh().view(-1, self.hop)
+
+
+class Vits(Generator):
+    """The generator with the flow before it, so that it takes a sample of the prior."""
+
+    def __init__(self, config: VitsConfig) -> None:
+        flow = Flow(config)
+        super().__init__(config, flow.lag)
+        self.flow = flow
+        self.tail_size = lay_out_tails(self)
+
     @classmethod
     def load(cls, config: VitsConfig, weights: Mapping[str, Tensor]) -> Vits:
         """Build from a checkpoint's `flow.*` and `dec.*` tensors, under VITS's names."""
         return load_weights(lambda: cls(config), convert(config, weights))
 
-    def forward(self, latent: Tensor, layout: Layout, speakers: Tensor | None = None) -> Tensor:
-        """`speakers` has a row for each chunk. Frames outside a signal may hold anything."""
-        z = self.flow(latent, layout, speakers)
-        x = self.pre(z, layout, LEAKY, bias=self.cond(speakers) if self.cond else None)
-        for block in self.upsamples:
-            x = block(x, layout)
-        return self.post(x, layout)[:, 0].float().tanh().view(-1, self.hop)
+    def forward(self, z: Tensor, layout: Layout, speakers: Tensor | None = None) -> Tensor:
+        """Frames outside a signal may hold anything."""
+        return super().forward(self.flow(z, layout, speakers), layout, speakers)

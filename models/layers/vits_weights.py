@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import torch
@@ -26,18 +27,34 @@ def aligned(width: int) -> int:
 
 def convert(config: VitsConfig, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Errors name a tensor as the checkpoint does."""
-    checkpoint = _Checkpoint(fold_weight_norm(under(weights, "flow.", "dec.")))
-    tensors: dict[str, Tensor] = {}
-    for name, weight, bias in (*_flow(config, checkpoint), *_generator(config, checkpoint)):
-        tensors |= {f"{name}.weight": weight.contiguous(), f"{name}.bias": bias}
-    if checkpoint.unread:
-        raise LoadError(f"The checkpoint has an unexpected tensor, {min(checkpoint.unread)}.")
-    return tensors
+    checkpoint = Checkpoint(fold_weight_norm(under(weights, "flow.", "dec.")))
+    layers = chain(_flow(config, checkpoint), _generator(config, checkpoint, "dec."))
+    return checkpoint.tensors(layers)
 
 
-class _Checkpoint:
+def convert_generator(config: VitsConfig, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """For a file that holds a `Generator` alone, without weight norm."""
+    checkpoint = Checkpoint(dict(weights))
+    return checkpoint.tensors(_generator(config, checkpoint, ""))
+
+
+class Checkpoint:
+    """Tensors that are each taken once, by name and shape."""
+
     def __init__(self, unread: dict[str, Tensor]) -> None:
         self.unread = unread
+
+    def finish(self) -> None:
+        if self.unread:
+            raise LoadError(f"The checkpoint has an unexpected tensor, {min(self.unread)}.")
+
+    def tensors(self, layers: Layers) -> dict[str, Tensor]:
+        """Those of `layers`, which must take all of the checkpoint's."""
+        tensors: dict[str, Tensor] = {}
+        for name, weight, bias in layers:
+            tensors |= {f"{name}.weight": weight.contiguous(), f"{name}.bias": bias}
+        self.finish()
+        return tensors
 
     def take(self, name: str, *shape: int) -> Tensor:
         tensor = tensor_in(self.unread, name, *shape)
@@ -54,7 +71,7 @@ class _Checkpoint:
         return weight[:, 0], bias
 
 
-def _flow(config: VitsConfig, checkpoint: _Checkpoint) -> Layers:
+def _flow(config: VitsConfig, checkpoint: Checkpoint) -> Layers:
     hidden, half, layers = config.hidden, config.channels // 2, config.wavenet_layers
     flip = torch.eye(config.channels).flip(0)
     conds, gate_biases = [], []
@@ -90,36 +107,37 @@ def _flow(config: VitsConfig, checkpoint: _Checkpoint) -> Layers:
         yield "flow.cond", weight, bias + torch.cat(gate_biases)
 
 
-def _generator(config: VitsConfig, checkpoint: _Checkpoint) -> Layers:
+def _generator(config: VitsConfig, checkpoint: Checkpoint, dec: str) -> Layers:
     width, blocks = config.width, len(config.block_kernels)
-    weight, pre_bias = checkpoint.conv("dec.conv_pre", config.channels, width, config.edge_taps)
-    yield "pre", _widened(weight, 0), _widened(pre_bias, 0)
+    weight, pre_bias = checkpoint.conv(f"{dec}conv_pre", config.channels, width, config.edge_taps)
+    yield "pre", widened(weight, 0, 2), widened(pre_bias, 0)
     if config.speaker:
-        weight, bias = checkpoint.linear("dec.cond", config.speaker, width)
-        yield "cond", _widened(weight, 0), _widened(bias + pre_bias, 0)
+        weight, bias = checkpoint.linear(f"{dec}cond", config.speaker, width)
+        yield "cond", widened(weight, 0), widened(bias + pre_bias, 0)
 
     summed = 1  # blocks in the next convolution's input, of which it wants the mean
     for index, (rate, kernel) in enumerate(zip(config.rates, config.upsample_kernels, strict=True)):
-        weight = checkpoint.take(f"dec.ups.{index}.weight", width, width // 2, kernel) / summed
+        weight = checkpoint.take(f"{dec}ups.{index}.weight", width, width // 2, kernel) / summed
         width, summed = width // 2, blocks
-        bias = checkpoint.take(f"dec.ups.{index}.bias", width)
-        weight, bias = from_transposed(_widened(weight, 0, 1), _widened(bias, 0), rate)
+        bias = checkpoint.take(f"{dec}ups.{index}.bias", width)
+        weight, bias = from_transposed(widened(weight, 0, 1), widened(bias, 0), rate)
         yield f"upsamples.{index}.up", weight, bias
 
         kinds = {"inner": "convs1", "outer": "convs2"} if config.paired else {"outer": "convs"}
         for block, taps in enumerate(config.block_kernels):
             ours = f"upsamples.{index}.blocks.{block}"
-            theirs = f"dec.resblocks.{index * blocks + block}"
+            theirs = f"{dec}resblocks.{index * blocks + block}"
             for unit in range(len(config.block_dilations[block])):
                 for kind, name in kinds.items():
                     weight, bias = checkpoint.conv(f"{theirs}.{name}.{unit}", width, width, taps)
-                    yield f"{ours}.{kind}.{unit}", _widened(weight, 0, 2), _widened(bias, 0)
+                    yield f"{ours}.{kind}.{unit}", widened(weight, 0, 2), widened(bias, 0)
 
-    weight = checkpoint.take("dec.conv_post.weight", 1, width, config.edge_taps).mT / summed
-    yield "post", _widened(weight, 0, 2), torch.zeros(aligned(1))
+    weight = checkpoint.take(f"{dec}conv_post.weight", 1, width, config.edge_taps).mT / summed
+    bias = checkpoint.take(f"{dec}conv_post.bias", 1) if config.last_bias else torch.zeros(1)
+    yield "post", widened(weight, 0, 2), widened(bias, 0)
 
 
-def _widened(tensor: Tensor, *axes: int) -> Tensor:
+def widened(tensor: Tensor, *axes: int) -> Tensor:
     """With silent channels along these axes."""
     shape = [aligned(size) if axis in axes else size for axis, size in enumerate(tensor.shape)]
     wide = tensor.new_zeros(shape)

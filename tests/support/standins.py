@@ -17,7 +17,7 @@ from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Chunk, Model, Span, Spec
 from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s
 from stretto.models.gpt_sovits.conditioning import Conditioner
-from stretto.models.gpt_sovits.model import GptSovits
+from stretto.models.gpt_sovits.model import VitsModel
 from stretto.models.gpt_sovits.prior import PriorEncoder
 from stretto.models.gpt_sovits.timbre import Timbre
 from stretto.models.layers.t2s import T2S, T2SConfig, T2SDecoder, T2SPrompt
@@ -72,6 +72,10 @@ class NoHubert:
         return torch.randn(int(50 * clip.seconds), 768, generator=generator)
 
 
+def timbre_of(sovits):
+    return Timbre.load(sovits.weights, sovits.version, sovits.vits.speaker)
+
+
 def noise_sovits(name="tiny", device="cpu", dtype=torch.float32):
     """GPT-SoVITS `tiny` or `v2`, for English, with nothing to download."""
     with TemporaryDirectory() as folder:
@@ -82,9 +86,9 @@ def noise_sovits(name="tiny", device="cpu", dtype=torch.float32):
         t2s, sovits = read_t2s(paths[0]), read_sovits(paths[1])
     encoder = PriorEncoder.load(sovits.weights, sovits.heads)
     networks = (n.to(device, dtype) for n in (t2s, encoder, Vits.load(sovits.vits, sovits.weights)))
-    timbre = Timbre.load(sovits).to(device)
+    timbre = timbre_of(sovits).to(device)
     conditioner = Conditioner(FrontEnd(english_only=True), timbre, NoHubert(), None, None, v1=False)
-    return GptSovits(*networks, conditioner, sovits.sample_rate)
+    return VitsModel(*networks, conditioner)
 
 
 def t2s_prompt(phones, prompt_tokens=(), bert=None):

@@ -21,6 +21,7 @@ from support.standins import (
     small_t2s,
 )
 from support.standins_cosyvoice import noise_cosyvoice
+from support.standins_flow import noise_flow
 from support.standins_gepard import noise_gepard, noise_voice
 from torch.utils._pytree import tree_map_only
 
@@ -32,15 +33,19 @@ from stretto.engine.plans import Admission
 from stretto.kernels import backend, packed_conv
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import MOST_GRAPHS, Chunk
+from stretto.models.gpt_sovits.flow.model import PASS_STEPS
 
 BUILDS = {
     "starter": lambda: noise_starter(width=128),
     "gpt-sovits": noise_sovits,
+    "gpt-sovits-v4": noise_flow,
+    "gpt-sovits-v3": lambda: noise_flow("v3_tiny"),
     "cosyvoice2": lambda: noise_cosyvoice("v2-tiny"),
     "cosyvoice3": noise_cosyvoice,
     "gepard": noise_gepard,
 }
-SHORT_PROBE = Request(text="Hi.", min_new_tokens=1, max_new_tokens=1, stream=False)
+FULL = {"gpt-sovits-v4": pytest.mark.full, "gpt-sovits-v3": pytest.mark.full}
+SHORT_PROBE = Request(text="Hi.", min_new_tokens=1, max_new_tokens=1, stream=False, sample_steps=1)
 
 
 @cache
@@ -48,8 +53,9 @@ def built(family):
     return BUILDS[family]()
 
 
-@pytest.fixture(params=list(BUILDS))
+@pytest.fixture(params=[pytest.param(name, marks=FULL.get(name, ())) for name in BUILDS])
 def model(request, monkeypatch):
+    monkeypatch.setitem(PASS_STEPS, "cpu", PASS_STEPS["cuda"])
     monkeypatch.setattr("stretto.engine.engine.PROBE", SHORT_PROBE)
     return built(request.param)
 
@@ -69,6 +75,7 @@ def test_every_graph_is_recorded_before_serving_and_covers_any_request(model):
         return Request(
             text=text, split=False, speed=speed, stream=stream, voice=rng.choice(some),
             min_new_tokens=tokens, max_new_tokens=tokens, cfg_scale=rng.choice([1, 2]),
+            sample_steps=1 + tokens % 20,
         )  # fmt: skip
 
     requests = [request(cap, speed, stream) for speed in (0.25, 4) for stream in (True, False)]
@@ -110,11 +117,13 @@ def test_a_plan_takes_the_same_tensor_ops_for_2_requests_as_for_64(model, stream
     def ops_for(count):
         requests = (
             Request(
-                text=text, voice=rng.choice(some), speed=rng.choice([1, 0.8, 1.5]), stream=stream
+                text=text, voice=rng.choice(some), speed=rng.choice([1, 0.8, 1.5]), stream=stream,
+                sample_steps=1 + len(text) % 8,
             )
             for text in rng.sample(SENTENCES, count)
-        )
+        )  # fmt: skip
         prompts = [next(model.prompts(request)) for request in requests]
+        incremental = stream and not prompts[0].cadence.whole
         batch = ActiveBatch(model, KVCache(spec.cache, count, spec.dtype, spec.device))
         vocoder = VocoderRunner(model, count)
         batch.capture_graphs(skipped)
@@ -126,15 +135,17 @@ def test_a_plan_takes_the_same_tensor_ops_for_2_requests_as_for_64(model, stream
                 sum(prompt.cadence.sizes[:number]),
                 sum(prompt.cadence.sizes[: number + 1]),
             )
-            if not stream:
+            if not incremental:
                 start, stop = 0, 20 + slot % 20
-            return Chunk(slot, prompt, tokens[:stop], start, stop, number > 0 or not stream, 0, 0.5)
+            return Chunk(
+                slot, prompt, tokens[:stop], start, stop, number > 0 or not incremental, 0, 0.5
+            )
 
         admissions = [Admission(p, (n,), spec.sampling, n) for n, p in enumerate(prompts)]
         plans = [lambda: batch.prefill(admissions, alone=True), lambda: batch.step(range(count), 8)]
         plans += [
             lambda n=n: vocoder.launch([chunk(*pair, n) for pair in enumerate(prompts)]).read()
-            for n in range(1 + stream)
+            for n in range(1 + incremental)
         ]
         for plan in plans:
             with Ops() as ops:
@@ -153,7 +164,11 @@ def test_requests_together_in_graphs_hear_what_each_does_alone_and_eagerly(model
     """`watched` fails on a host sync or a host tensor, and `traced` freezes Python's values."""
     rng, some = random.Random(1), voices(model, 1)
     requests = [
-        replace(random_request(rng, "", 10, voice=rng.choice(some)), text=text, stream=index != 1)
+        replace(
+            random_request(rng, "", 10, voice=rng.choice(some), sample_steps=[2, 9, 3][index]),
+            text=text,
+            stream=index != 1,
+        )
         for index, text in enumerate(["Good day.", "It is late.", "No."])
     ]
 
@@ -249,6 +264,15 @@ def test_health_tells_the_truth_for_each_model(monkeypatch):
     assert (bad["kernels"], bad["graphs"]) == ("torch", 0) and name in bad["fallback"]
     assert (good["kernels"], good["fallback"]) == ("triton", None) and good["graphs"] > 0
     assert not health["graphs"] and health["fallback"] == bad["fallback"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", FULL)
+def test_a_flow_passes_the_self_test(family, monkeypatch):
+    monkeypatch.setattr("stretto.engine.engine.PROBE", SHORT_PROBE)
+    monkeypatch.setattr("stretto.engine.device.selftest.TIMED_CHUNKS", 2)
+    health, _ = started(built(family))
+    assert health["graphs"] and health["fallback"] is None
 
 
 @pytest.mark.parametrize(("slower", "kept"), [("triton", "cudnn"), ("cudnn", "triton")])

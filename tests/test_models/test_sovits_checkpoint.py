@@ -10,6 +10,7 @@ import pytest
 import torch
 from reference.gpt_sovits import make_checkpoint as stand_ins
 from safetensors.torch import save_file
+from support.standins import timbre_of
 
 from stretto.models.checkpoints.pickles import read_torch, version_header
 from stretto.models.errors import LoadError, blaming
@@ -17,7 +18,6 @@ from stretto.models.gpt_sovits.checkpoint import read_sovits, read_t2s, read_ver
 from stretto.models.gpt_sovits.hubert import Hubert
 from stretto.models.gpt_sovits.roberta import Roberta
 from stretto.models.gpt_sovits.speaker import SpeakerModel
-from stretto.models.gpt_sovits.timbre import Timbre
 
 CPU = torch.device("cpu")
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 106035259\n"
@@ -25,7 +25,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 
 
 def load_timbre(path):
     with blaming(path):
-        return Timbre.load(read_sovits(path))
+        return timbre_of(read_sovits(path))
 
 
 LOADERS = {
@@ -145,21 +145,6 @@ def test_a_fine_tunes_hparams_read_as_a_dict(files, header):
     assert read_torch(files.path)["config"] == files.config
     found = read_sovits(files.path)
     assert (found.vits, found.heads) == (wanted.vits, wanted.heads)
-
-
-@kinds("sovits")
-@pytest.mark.parametrize(
-    "marks",
-    [
-        {"header": b"02"},
-        {"header": b"03"},
-        {"header": b"04"},
-        {"weight": {"cfm.estimator.proj_out.bias": torch.ones(1)}},
-    ],
-)
-def test_v3_and_v4_are_said_to_be_unsupported(files, marks):
-    files.save(**marks)
-    files.assert_refused("v3 and v4 are not supported")
 
 
 def test_a_swapped_pair_is_explained(checkpoint):

@@ -12,6 +12,7 @@ import pytest
 import torch
 from reference.gpt_sovits import make_checkpoint as stand_ins
 from support import TESTS
+from support.standins import timbre_of
 
 from stretto.models.audio.signal import kaldi_fbank, resample_sinc, resample_soxr, spectrogram
 from stretto.models.errors import InputError
@@ -65,7 +66,7 @@ def roberta(checkpoint):
 
 @pytest.fixture(scope="module")
 def timbre(checkpoint):
-    return Timbre.load(read_sovits(checkpoint("tiny") / stand_ins.SOVITS_V2))
+    return timbre_of(read_sovits(checkpoint("tiny") / stand_ins.SOVITS_V2))
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +136,7 @@ def test_the_speaker_model_in_windows_equals_one_pass(speaker, monkeypatch):
 @pytest.mark.parametrize("model", ["tiny", *full("v1", "v2", "v2Pro", "v2ProPlus")])
 def test_prompt_tokens_and_timbre_match_the_recording(checkpoint, hubert, request, model):
     wanted = recorded(f"sovits_{model}")
-    timbre = Timbre.load(read_sovits(checkpoint(model) / stand_ins.MODELS[model].sovits_path))
+    timbre = timbre_of(read_sovits(checkpoint(model) / stand_ins.MODELS[model].sovits_path))
     tokens = timbre.prompt_tokens(hubert("tiny" if model == "tiny" else "v2").features(REFERENCE))
     assert tokens.dtype == torch.int64
     assert tokens.tolist() == wanted["prompt_tokens"].tolist()

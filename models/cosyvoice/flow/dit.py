@@ -10,38 +10,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.models.checkpoints.weights import load_weights
-from stretto.models.cosyvoice.flow.layers import (
-    MOST_FRAMES,
-    Attention,
-    CausalConv,
-    Past,
-    converted,
+from stretto.models.cosyvoice.flow.layers import MOST_FRAMES, Attention, CausalConv, Past, converted
+from stretto.models.layers.dit import (
+    POSITION_GROUPS,
+    POSITION_TAPS,
+    PUBLISHED_NAMES,
+    TIME_FEATURES,
+    Block,
+    adaptive_norm,
+    rotary_table,
     time_features,
 )
-
-TIME_FEATURES = 256
-TAPS, GROUPS = 31, 16
-EPS = 1e-6
-
-
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int, dim: int, hidden: int) -> None:
-        super().__init__()
-        self.time = nn.Linear(width, 6 * width)
-        self.attention = Attention(width, heads, dim)
-        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
-
-    def forward(self, x: Tensor, time: Tensor, cos: Tensor, sin: Tensor, past: Past) -> Tensor:
-        shift, scale, gate = time[:3]
-        qkv = self.attention.project(F.layer_norm(x, scale.shape, scale, shift, EPS))
-        pairs = qkv[:, :, :2, 0].unflatten(3, (-1, 2))  # it was trained with only head 0 rotated
-        swapped = pairs.flip(4)
-        pairs.mul_(cos).addcmul_(swapped, sin)
-        x = torch.addcmul(x, gate, self.attention(qkv, past))
-
-        shift, scale, gate = time[3:]
-        hidden = self.up(F.layer_norm(x, scale.shape, scale, shift, EPS))
-        return torch.addcmul(x, gate, self.down(F.gelu(hidden, approximate="tanh")))
 
 
 class DiT(nn.Module):
@@ -56,9 +35,11 @@ class DiT(nn.Module):
         )
         self.inv_freq = nn.Parameter(torch.empty(dim // 2))
         self.proj = nn.Linear(2 * config["mel_dim"] + config["mu_dim"] + config["spk_dim"], width)
-        self.conv1, self.conv2 = (CausalConv(width, width, TAPS, GROUPS) for _ in range(2))
+        self.conv1, self.conv2 = (
+            CausalConv(width, width, POSITION_TAPS, POSITION_GROUPS) for _ in range(2)
+        )
         self.blocks = nn.ModuleList(
-            Block(width, config["heads"], dim, config["ff_mult"] * width)
+            Block(Attention(width, config["heads"], dim), width, config["ff_mult"] * width)
             for _ in range(config["depth"])
         )
         self.time = nn.Linear(width, 2 * width)
@@ -68,17 +49,9 @@ class DiT(nn.Module):
     def load(cls, config: Mapping[str, Any], weights: Mapping[str, Tensor], times: Tensor) -> DiT:
         names = {
             "time_embed.": "",
-            "rotary_embed.": "",
-            "input_embed.": "",
             "conv_pos_embed.conv1.0.": "conv1.",
             "conv_pos_embed.conv2.0.": "conv2.",
-            "transformer_blocks.": "blocks.",
-            "attn_norm.linear.": "time.",
-            "norm_out.linear.": "time.",
-            ".attn.to_out.0.": ".attention.out.",
-            ".attn.to_": ".attention.",
-            ".ff.ff.0.0.": ".up.",
-            ".ff.ff.2.": ".down.",
+            **PUBLISHED_NAMES,
         }
         network = load_weights(lambda: cls(config), converted(weights, names))
         network._tabulate(times)
@@ -93,11 +66,7 @@ class DiT(nn.Module):
         vectors[:, 1:-2:3] += 1  # the scales, which in the last norm come before the shift
         vectors[:, -2] += 1
         self.register_buffer("times", vectors)
-
-        angles = torch.arange(MOST_FRAMES)[:, None, None] * self.inv_freq
-        cos, sin = angles.cos(), angles.sin()
-        turns = torch.stack([torch.stack([cos, cos], 3), torch.stack([-sin, sin], 3)])
-        self.register_buffer("turns", turns)
+        self.register_buffer("turns", rotary_table(self.inv_freq, MOST_FRAMES))
         del self.time_mlp, self.inv_freq
         for owner in owners:
             del owner.time
@@ -111,4 +80,4 @@ class DiT(nn.Module):
         for block, vectors in zip(self.blocks, time[:-2].split(6), strict=True):
             x = block(x, vectors, cos, sin, past)
         scale, shift = time[-2:]
-        return self.proj_out(F.layer_norm(x, scale.shape, scale, shift, EPS))
+        return self.proj_out(adaptive_norm(x, scale, shift))

@@ -77,18 +77,20 @@ class TtsFields(BaseModel):
     streaming_mode: bool | int = Field(
         False, description="0 is one body, 1 sends whole segments, and 2 or 3 smaller chunks."
     )
+    sample_steps: int = Field(32, description="For v3 and v4: the flow's steps, 1 to 128.")
+    super_sampling: bool = Field(False, description="v3 refuses it, and other models ignore it.")
 
     batch_size: int = Field(1, description=NO_EFFECT)
     batch_threshold: float = Field(0.75, description=NO_EFFECT)
     split_bucket: bool = Field(True, description=NO_EFFECT)
     parallel_infer: bool = Field(True, description=NO_EFFECT)
-    sample_steps: int = Field(32, description=NO_EFFECT)
-    super_sampling: bool = Field(False, description=NO_EFFECT)
     overlap_length: int = Field(2, description=NO_EFFECT)
     min_chunk_length: int = Field(16, description=NO_EFFECT)
 
     model: str = Field("", description="An extra: the model, whatever the weight routes chose.")
-    noise_scale: float = Field(0.5, description="An extra: 0 turns the vocoder's noise off.")
+    noise_scale: float | None = Field(
+        None, description="An extra: 0 turns the vocoder's noise off."
+    )
 
     @field_validator("streaming_mode", mode="before")
     @classmethod
@@ -163,6 +165,8 @@ class TtsFields(BaseModel):
             top_p=self.top_p,
             repetition_penalty=self.repetition_penalty,
             noise_scale=self.noise_scale,
+            sample_steps=self.sample_steps,
+            super_sampling=self.super_sampling,
         )
 
 
