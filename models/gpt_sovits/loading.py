@@ -13,7 +13,6 @@ from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits import files
 from stretto.models.gpt_sovits.checkpoint import is_lora, read_sovits, read_t2s, read_version
 from stretto.models.gpt_sovits.conditioning import Conditioner
-from stretto.models.gpt_sovits.files import discover
 from stretto.models.gpt_sovits.flow.conditioning import FlowConditioner
 from stretto.models.gpt_sovits.flow.loading import load_parts
 from stretto.models.gpt_sovits.flow.model import FlowModel
@@ -31,8 +30,6 @@ from stretto.models.sharing import shared
 from stretto.models.source import Source
 from stretto.models.text.frontend import FrontEnd
 from stretto.models.text.symbols import SYMBOLS_V1, SYMBOLS_V2
-
-__all__ = ["discover", "load"]
 
 log = logging.getLogger(__name__)
 
