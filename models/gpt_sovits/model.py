@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -25,6 +26,7 @@ from stretto.models.layers.vits import Vits
 from stretto.models.precision import dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
+from stretto.models.text.words import locate
 from stretto.models.voice import Voice, default_voice
 
 DEFAULTS = Sampling(
@@ -77,6 +79,9 @@ class GptSovits(Model):
             **spec,
         )
 
+    def check_text(self, text: str, request: Request) -> str:
+        return self.conditioner.front_end.check(text, request.language, normalize=request.normalize)
+
     def check_voice(self, voice: Voice) -> None:
         self.conditioner.check(voice)
 
@@ -85,7 +90,7 @@ class GptSovits(Model):
 
     def prompts(self, request: Request) -> Iterator[SovitsPrompt]:
         conditioner, front_end = self.conditioner, self.conditioner.front_end
-        language = front_end.check(request.text, request.language, normalize=request.normalize)
+        language = self.check_text(request.text, request)
         voice = request.voice or default_voice()
         reference = conditioner.reference(voice)
         for text, first, last in request.segments():
@@ -95,9 +100,13 @@ class GptSovits(Model):
             cuts = _cuts(runs)
             if len(cuts) > 2 and not request.split:
                 raise InputError.unsplit(cuts[-1], MOST_PHONES)
-            phones = conditioner.phones(runs)
+            phones, words = conditioner.phones(runs), None
+            if runs and request.timestamps == "word":
+                written = request.text[first:last]
+                words = locate(written, runs, front_end, normalize=request.normalize)
             for start, stop in pairwise(cuts):
-                yield self.prompt(phones.part(start, stop), reference, request, (first, last))
+                prompt = self.prompt(phones.part(start, stop), reference, request, (first, last))
+                yield replace(prompt, words=words.part(start, stop)) if words else prompt
 
     def prompt(
         self,

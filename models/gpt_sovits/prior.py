@@ -61,9 +61,13 @@ class CrossAttention(nn.Module):
         self.conv_o = nn.Linear(width, width)
 
     def forward(self, x: Tensor, texts: Tensor, spans: Tensor) -> Tensor:
+        return self.conv_o(self.heads(x, texts, spans).flatten(1))
+
+    def heads(self, x: Tensor, texts: Tensor, spans: Tensor) -> Tensor:
+        """[frames, heads, dim]"""
         q = self.query(x).unflatten(1, (CROSS_HEADS, -1))
         k, v = texts.unflatten(1, (2, CROSS_HEADS, -1)).unbind(1)
-        return self.conv_o(packed_attention(q, k, v, spans).flatten(1))
+        return packed_attention(q, k, v, spans)
 
 
 class FeedForward(nn.Module):
@@ -137,8 +141,15 @@ class PriorEncoder(nn.Module):
 
     def read(self, phones: Tensor, packing: Packing) -> Tensor:
         """The part that depends on the phones alone: each one's key and value, for `forward`."""
-        x = self.encoder_text(self.text_embedding(phones), _spans(packing), Layout.whole(packing))
+        x = self.encoder_text(
+            self.text_embedding(phones), own_spans(packing), Layout.whole(packing)
+        )
         return self.cross_attention.kv(self.text_pre(x))
+
+    def frames(self, tokens: Tensor, spans: Tensor, layout: Layout) -> Tensor:
+        """The part that depends on the tokens alone: what attends to the text."""
+        x = self.ssl_proj(self.codebook(tokens)).repeat_interleave(FRAMES_PER_TOKEN, dim=0)
+        return self.c_pre(self.encoder_ssl(x, spans, layout))
 
     def forward(
         self, tokens: Tensor, frames: Packing, texts: Tensor, text_spans: Tensor, timbres: Tensor
@@ -147,15 +158,14 @@ class PriorEncoder(nn.Module):
 
         For each sequence, `text_spans` has its first row in `texts` and how many it has there.
         """
-        spans, layout = _spans(frames), Layout.whole(frames)
-        x = self.ssl_proj(self.codebook(tokens)).repeat_interleave(FRAMES_PER_TOKEN, dim=0)
-        x = self.c_pre(self.encoder_ssl(x, spans, layout))
+        spans, layout = own_spans(frames), Layout.whole(frames)
+        x = self.frames(tokens, spans, layout)
         x += self.cross_attention(x, texts, torch.cat([spans[:, :1], text_spans], 1))
         x += self.ge_to512(timbres).index_select(0, frames.owners)
         return self.proj(self.encoder2(self.c_post(x), spans, layout))
 
 
-def _spans(packing: Packing) -> Tensor:
+def own_spans(packing: Packing) -> Tensor:
     """The table with which each sequence attends to itself."""
     sizes = packing.ends - packing.firsts
     return torch.stack([sizes, packing.firsts, sizes], 1)

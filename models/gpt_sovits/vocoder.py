@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stretto.models.contract import Chunks
+from stretto.models.gpt_sovits.attention import WordAttention
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.layers.packing import Packing, ranges
 from stretto.models.layers.t2s import T2SPrompt
@@ -74,13 +75,17 @@ class Priors:
         text, prior = MOST_PHONES * encoder.text_width, MOST_FRAMES * encoder.prior_width
         return (text + prior + timbre_width) * encoder.codebook.weight.itemsize
 
+    @staticmethod
+    def text_rows(slots: Ints) -> Ints:
+        return 1 + MOST_PHONES * slots
+
     def plan(
         self, chunks: Chunks, opening: NDArray[np.bool_], stale: NDArray[np.bool_], program: Program
     ) -> Ints:
         """Read the `opening` chunks' texts, encode the `stale` ones' tokens, and give the table."""
         prompts, counts = cast(Sequence[SovitsPrompt], chunks.prompts), chunks.counts
         table = np.empty((len(prompts), len(COLUMNS)), np.int64)
-        table[:, TEXT] = 1 + MOST_PHONES * chunks.slots
+        table[:, TEXT] = self.text_rows(chunks.slots)
         table[:, PHONES] = [len(prompt.spoken) for prompt in prompts]
         table[:, PRIOR] = 1 + MOST_FRAMES * chunks.slots
         table[:, TOKENS] = counts
@@ -129,7 +134,9 @@ class SovitsVocoder:
     def __init__(self, encoder: PriorEncoder, vits: Vits, slots: int) -> None:
         self.hop, self.priors = vits.hop, Priors(encoder, vits.config.speaker, slots)
         self.streams = VitsStreams(vits, slots, self.priors.stretched, _blank_stretch)
-        self.stages: Sequence[Stage] = [self.streams.stage, *self.priors.stages]
+        attention = WordAttention(self.priors, self.hop)
+        self.align = attention.align
+        self.stages: Sequence[Stage] = [self.streams.stage, *self.priors.stages, attention.stage]
 
     @staticmethod
     def slot_bytes(encoder: PriorEncoder, vits: Vits) -> int:

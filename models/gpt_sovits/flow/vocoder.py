@@ -15,6 +15,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from stretto.models.contract import Cadence, Chunks
+from stretto.models.gpt_sovits.attention import WordAttention
 from stretto.models.gpt_sovits.flow.formats import Format
 from stretto.models.gpt_sovits.flow.networks import Networks
 from stretto.models.gpt_sovits.flow.streams import MOST_WINDOWS, READ, WRITE, FlowStreams
@@ -73,7 +74,9 @@ class FlowVocoder:
         timbre_width = networks.features.cond.in_features
         self.priors = Priors(networks.encoder, timbre_width, slots, _few_buckets)
         self.streams = FlowStreams(networks, self.priors, slots)
-        self.stages: Sequence[Stage] = [*self.streams.stages, *self.priors.stages]
+        attention = WordAttention(self.priors, self.hop)
+        self.align = attention.align
+        self.stages: Sequence[Stage] = [*self.streams.stages, *self.priors.stages, attention.stage]
 
     @staticmethod
     def slot_bytes(networks: Networks) -> int:
