@@ -1,5 +1,6 @@
 """Continuous batching for any model that meets the contract. docs/python.md is the manual."""
 
+from stretto.engine.catalog import Catalog
 from stretto.engine.device.forcing import LOGIT_TOLERANCES, plain_logits, served_logits
 from stretto.engine.engine import Engine
 from stretto.engine.errors import OverloadedError, SynthesisError
@@ -20,6 +21,7 @@ __all__ = [
     "LOGIT_TOLERANCES",
     "READER_TIMEOUT_SECONDS",
     "AudioStream",
+    "Catalog",
     "Engine",
     "InputError",
     "LoadError",

@@ -75,7 +75,9 @@ class Engine:
             None if folder is None else partial(discover, folder),
             load,
             max_queue,
+            {name: str(spec) for name, spec in model.items() if isinstance(spec, str | Path)},
         )
+        self.catalog = self._models.catalog
         self._scheduler = Scheduler(max_queue)
         self._guard = guard
         self._warm = False
@@ -196,11 +198,15 @@ class Engine:
     def recogniser(self, name: str | None = None) -> tuple[str, Recogniser]:
         return self._models.recogniser(name)
 
-    async def models(self) -> list[ModelInfo]:
+    async def models(self, *, refresh: bool = True) -> list[ModelInfo]:
         """The speech models and then the recognisers. The first of each is the default."""
-        models = self._models
-        await models.refresh()
-        return [models.describe(name) for name in (*models.names, *models.recognisers)]
+        if refresh:
+            await self.catalog.refresh()
+        return self._models.listing()
+
+    async def model_for(self, voice: Voice) -> str | None:
+        """The first model that can speak in a voice. None if no model clones."""
+        return await self._models.model_for(voice)
 
     def __contains__(self, model: str) -> bool:
         return model in self._models.names or model in self._models.recognisers

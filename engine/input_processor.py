@@ -78,7 +78,7 @@ class InputProcessor:
                     text.suspended = False
                 finally:
                     self._models.release(lease)
-                lease = await self._resume(text)
+                lease = await self._resume(text, lease)
         except (InputError, SynthesisError) as error:
             self._scheduler.abort(text.state, error)
         except Exception as error:
@@ -181,7 +181,7 @@ class InputProcessor:
         text.suspended = True
         text.state.progressed.set()
 
-    async def _resume(self, text: TextInput) -> Lease | None:
+    async def _resume(self, text: TextInput, ended: Lease) -> Lease | None:
         """Wait until a suspended request needs its model again. None if it never does."""
         state, clock = text.state, self._scheduler.clock
         if await text.has_piece(clock):
@@ -190,6 +190,6 @@ class InputProcessor:
             self._scheduler.close_input(state)
         if state.ended:
             return None
-        lease = await self._models.acquire(state.model.name, resuming=True)
+        lease = await self._models.reacquire(ended)
         self._scheduler.resume(state, lease.loaded.state)
         return lease
