@@ -132,11 +132,17 @@ def test_attention_planted_in_the_network_becomes_word_times(sovits, version, mo
     monkeypatch.setattr(encoder, "read", read)
     monkeypatch.setattr(attention, "heads", heads)
     monkeypatch.setattr(attention, "query", torch.nn.Identity())
-    monkeypatch.setattr("stretto.engine.engine.PROBE", Request(text="Hi.", max_new_tokens=1, sample_steps=1))
+    monkeypatch.setattr(
+        "stretto.engine.engine.PROBE", Request(text="Hi.", max_new_tokens=1, sample_steps=1)
+    )
     # The phones of "Well , it is five dollars now ."
     edges = lead + 2 * np.array([[0, 3], [4, 6], [6, 8], [8, 16], [16, 18]])
     request = Request(
-        text="Well, it is $5 now.", timestamps="word", min_new_tokens=48, max_new_tokens=48, sample_steps=2
+        text="Well, it is $5 now.",
+        timestamps="word",
+        min_new_tokens=48,
+        max_new_tokens=48,
+        sample_steps=2,
     )
 
     async def scenario(engine):
