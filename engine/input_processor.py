@@ -92,7 +92,7 @@ class InputProcessor:
     async def _read(self, text: TextInput, lease: Lease) -> None:
         scheduler, state = self._scheduler, text.state
         reader = RunReader(lease.loaded.model, text)
-        lease.is_idle = lambda: reader.can_resume and self._is_idle(text)
+        lease.is_idle = partial(self._is_idle, text)
         lease.suspend = partial(self._suspend, text)
 
         def has_room() -> bool:
@@ -170,7 +170,8 @@ class InputProcessor:
 
     def _is_idle(self, text: TextInput) -> bool:
         state, now = text.state, self._scheduler.clock()
-        if any(segment.status is not SegmentStatus.WAITING for segment in state.segments):
+        is_at_work = any(each.status is not SegmentStatus.WAITING for each in state.segments)
+        if is_at_work or not text.can_resume:
             return False
         is_silent = not state.segments and now - text.waiting_since > IDLE_WRITER_SECONDS
         return is_silent or playback.is_unattended(state, now)

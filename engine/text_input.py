@@ -55,6 +55,7 @@ class TextInput:
         self.position = Position(0, 0)  # of the next one
         self.recent: deque[Position] = deque(maxlen=SEGMENTS_IN_FLIGHT)  # of the last ones
         self.suspended = False
+        self.can_resume = True  # unless its model reads on from piece to piece
 
     async def add(self, text: str) -> None:
         last = self.more is None
@@ -97,11 +98,6 @@ class RunReader:
         self._reader: Reader | None = None
         self._manner = Style(), self._request.language  # of that reader
 
-    @property
-    def can_resume(self) -> bool:
-        """False if the model reads on from piece to piece, so could not start in mid-text."""
-        return self._reader is None or type(self._reader) is Reader
-
     def read(self, piece: Piece) -> Iterator[Prompt | Break]:
         """Lazily, on a text thread."""
         runs, language = [item for item in piece if isinstance(item, Run)], self._request.language
@@ -132,6 +128,7 @@ class RunReader:
             first = self._reader.request.text if self._reader else run.text
             self._manner = run.style, language
             self._reader = self._model.reader(self._styled(first, run.style, language))
+            self._text.can_resume &= type(self._reader) is Reader
         return self._reader.write(run.text, run.start)
 
     def _styled(self, text: str, style: Style, language: str) -> Request:
