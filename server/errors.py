@@ -31,6 +31,14 @@ RETRY_SOON = {"retry-after": "1"}
 FINAL = {"x-should-retry": "false"}  # or OpenAI's packages would retry a 409 or a 5xx
 
 
+class ProtocolError(InputError):
+    """A message on a WebSocket is refused."""
+
+    def __init__(self, code: str, message: str, param: str | None = None, status: int = 400):
+        super().__init__(message, param)
+        self.code, self.status = code, status
+
+
 def error_response(
     status: int,
     message: str,
@@ -68,6 +76,8 @@ def openai_error(error: Exception, fields: Mapping[str | None, str] = {}) -> Res
             return error_response(404, str(error), fields.get(param, param), f"{param}_not_found")
         case ConflictError():
             return error_response(409, str(error), error.param, error.code, FINAL)
+        case ProtocolError():
+            return error_response(error.status, str(error), error.param, error.code)
         case InputError(param=param):
             return error_response(400, str(error), fields.get(param, param))
         case ClientDisconnect():

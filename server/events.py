@@ -1,4 +1,4 @@
-"""The parts of events that SSE and Realtime share."""
+"""The parts of events that SSE and the WebSockets share."""
 
 from __future__ import annotations
 
@@ -7,9 +7,18 @@ import logging
 import math
 from base64 import b64encode
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from stretto.engine import InputError, LoadError, OverloadedError, SynthesisError, Timestamp
+from stretto.engine import (
+    AudioStream,
+    InputError,
+    LoadError,
+    OverloadedError,
+    SynthesisError,
+    Timestamp,
+    Word,
+)
+from stretto.server.encoders import Encoder
 from stretto.server.errors import openai_error
 
 log = logging.getLogger(__name__)
@@ -18,6 +27,30 @@ Event = dict[str, Any]
 
 DELTA_BYTES = 48_000  # keeps an event under 64 KiB, the longest line that some clients read
 TOKEN_SECONDS = 0.05
+
+
+class Part(NamedTuple):
+    """What to send next, in this order. An encoder only delays audio, so no word comes late."""
+
+    words: list[Word]
+    data: bytes
+    timestamps: list[Timestamp]
+    seconds: float  # of audio that the encoder has taken since the last part
+
+
+class Progress:
+    """How much of a stream has been sent."""
+
+    def __init__(self, stream: AudioStream, encoder: Encoder) -> None:
+        self._stream, self._encoder = stream, encoder
+        self._words = self._timestamps = self._samples = 0
+
+    def part(self, data: bytes) -> Part:
+        words, timestamps, encoder = self._stream.words, self._stream.timestamps, self._encoder
+        seconds = (encoder.samples - self._samples) / encoder.rate
+        part = Part(words[self._words :], data, timestamps[self._timestamps :], seconds)
+        self._words, self._timestamps, self._samples = len(words), len(timestamps), encoder.samples
+        return part
 
 
 def pieces(data: bytes) -> Iterator[bytes]:
@@ -38,6 +71,10 @@ def timing(timestamp: Timestamp, text: str) -> Event:
         "text_end": text_end,
         "text": text[text_start:text_end],
     }
+
+
+def word_timing(word: Word) -> Event:
+    return word._asdict() | {"start": round(word.start, 3), "end": round(word.end, 3)}
 
 
 def usage(text: str, audio_seconds: float) -> Event:

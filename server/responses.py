@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -68,7 +68,7 @@ class AudioResponse(Response):
             try:
                 data = await anext(body, None)
             except Exception as error:
-                notice = self._notice(events.failure(error))
+                notice = self._notice(error)
                 return await send({"type": "http.response.body", "body": notice, "more_body": True})
         return await send({"type": "http.response.body"})
 
@@ -78,13 +78,14 @@ class AudioResponse(Response):
     def _measured(self, size: int) -> None:
         self.headers["content-length"] = str(size)
 
-    def _notice(self, error: events.Event) -> bytes:
-        """The last bytes of a body that failed."""
+    def _notice(self, error: Exception) -> bytes:
+        """Log the failure of a body, and return its last bytes."""
+        events.failure(error)
         return b""
 
 
 class SseResponse(AudioResponse):
-    """The same file, in server-sent events.
+    """The same file, in server-sent events: OpenAI's, unless a subclass has others.
 
     After an error event the transfer is still left broken, since LiveKit skips such events.
     """
@@ -93,24 +94,34 @@ class SseResponse(AudioResponse):
         self.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
         await super().__call__(scope, receive, send)
 
+    def _events(self, part: events.Part) -> Iterator[str]:
+        for word in part.words:
+            yield json.dumps({"type": "speech.audio.word", **events.word_timing(word)})
+        for piece in events.pieces(part.data):
+            yield events.with_audio(DELTA, "audio", piece)
+        for timestamp in part.timestamps:
+            timing = events.timing(timestamp, self.request.text)
+            yield json.dumps({"type": "speech.audio.timestamp", **timing})
+
+    def _done_event(self, stream: AudioStream) -> str:
+        usage = events.usage(self.request.text, stream.audio_seconds)
+        return json.dumps({"type": "speech.audio.done", "usage": usage})
+
+    def _error_event(self, error: Exception) -> str:
+        return json.dumps({"type": "speech.audio.error", "error": events.failure(error)})
+
     async def _body(self, stream: AudioStream, encoder: Encoder) -> Body:
-        text, told = self.request.text, 0
+        progress = events.Progress(stream, encoder)
         async with aclosing(super()._body(stream, encoder)) as file:
             async for data in file:
-                lines = [events.with_audio(DELTA, "audio", piece) for piece in events.pieces(data)]
-                for timestamp in stream.timestamps[told:]:
-                    timing = events.timing(timestamp, text)
-                    lines.append(json.dumps({"type": "speech.audio.timestamp", **timing}))
-                told = len(stream.timestamps)
-                yield _framed(lines)
-        usage = events.usage(text, stream.audio_seconds)
-        yield _framed([json.dumps({"type": "speech.audio.done", "usage": usage})])
+                yield _framed(self._events(progress.part(data)))
+        yield _framed([self._done_event(stream)])
 
     def _measured(self, size: int) -> None:
         """The file's size is not the body's."""
 
-    def _notice(self, error: events.Event) -> bytes:
-        return _framed([json.dumps({"type": "speech.audio.error", "error": error})])
+    def _notice(self, error: Exception) -> bytes:
+        return _framed([self._error_event(error)])
 
 
 def _framed(lines: Iterable[str]) -> bytes:

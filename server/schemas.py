@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stretto.models.request import MAX_TEXT_CHARACTERS, RANGES
+from stretto.models.request import MAX_TEXT_CHARACTERS, RANGES, Timestamps
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
 
@@ -16,7 +16,7 @@ LANGUAGE = "auto (default), en, zh, ja, ko, yue, or another of the model's modes
 ENGINE_FIELDS = {
     "speed", "normalize", "split", "seed", "temperature", "top_k", "top_p", "repetition_penalty",
     "noise_scale", "min_new_tokens", "max_new_tokens", "instructions", "cfg_scale", "cfg_frames",
-    "stop_threshold",
+    "stop_threshold", "sample_steps", "timestamps",
 }  # fmt: skip
 
 
@@ -79,11 +79,13 @@ class SpeechBody(BaseModel):
     cfg_scale: float | None = _ranged("cfg_scale", "Gepard's guidance; 1 is none.")
     cfg_frames: int | None = _ranged("cfg_frames", "How many of Gepard's frames are guided.")
     stop_threshold: float | None = _ranged("stop_threshold", "How sure Gepard must be to stop.")
+    sample_steps: int | None = _ranged("sample_steps", "The flow steps of GPT-SoVITS v3 and v4.")
     ref_audio: str | None = _optional("A clip to clone, as a data: URI. It overrides voice.")
     ref_text: str | None = _optional("What ref_audio or the stored voice says.")
     ref_language: str | None = _optional("The language of ref_text.")
     normalize: bool | None = _optional("false gives the model the text as it is written.")
     split: bool | None = _optional("false speaks the text as one segment.")
+    timestamps: Timestamps | None = _optional("word adds an event for each word to sse.")
 
 
 class PhonemesBody(BaseModel):

@@ -26,13 +26,16 @@ _LATER = ThreadPoolExecutor(THREADS, "later-audio")
 async def encoded(
     chunks: AsyncIterable[Audio], encoder: Encoder, *, live: bool = True
 ) -> AsyncGenerator[bytes, None]:
-    """The file's bytes as they are made. The header waits for audio, and comes with it."""
-    header, threads = encoder.header(), _FIRST if live else _LATER
+    """The file's bytes as they are made. The header waits for audio, and comes with it.
+
+    From then on every chunk yields, if only b"", so that its timestamps are not held back.
+    """
+    header, threads, begun = encoder.header(), _FIRST if live else _LATER, False
     async for audio in chunks:
         quick = encoder.cheap and len(audio) <= CHEAP_SAMPLES
-        if data := await _run(None if quick else threads, encoder.encode, audio):
+        if (data := await _run(None if quick else threads, encoder.encode, audio)) or begun:
             yield header + data
-            header, threads = b"", _LATER
+            header, threads, begun = b"", _LATER, True
     yield header + await _run(None if encoder.cheap else threads, encoder.finish)
 
 

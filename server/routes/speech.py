@@ -51,6 +51,8 @@ def routes(engine: Engine, voices: VoiceNames) -> APIRouter:
             language=plain_language(body.language),
             **body.model_dump(include=ENGINE_FIELDS, exclude_none=True),
         )
+        if body.stream_format != "sse":  # nothing would carry the words
+            request = replace(request, timestamps="segment")
         respond = SseResponse if body.stream_format == "sse" else AudioResponse
         return respond(engine, request, kind, body.sample_rate, chunked=chunked)
 

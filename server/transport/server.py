@@ -19,7 +19,7 @@ from stretto.server.transport.connections import KEEP_ALIVE_SECONDS, Connection,
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 4 * 2**20  # of a WebSocket: above Realtime's limit, which gets an error event
+MAX_MESSAGE_BYTES = 4 * 2**20  # of a WebSocket: above the routes' limit, which gets an error
 PARTING_SECONDS = 1.0  # for errors and close frames to reach their clients
 
 

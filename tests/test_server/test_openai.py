@@ -9,7 +9,7 @@ import time
 import openai
 import pytest
 from support.clip_files import tone, wav
-from support.decoding import LEAD, decode
+from support.decoding import LEAD, by_ffmpeg, decode
 from support.serving import serving
 from support.speaking import (
     RATE,
@@ -92,6 +92,27 @@ def test_every_format_in_events(client, name, whole):
     assert done == {"type": "speech.audio.done", "usage": usage}
 
 
+@pytest.mark.parametrize(("name", "rate"), [("pcm", 8000), ("opus", 48_000), ("mp3", 44_100)])
+def test_a_word_comes_no_later_than_the_audio_that_ends_it(client, name, rate):
+    extra = {"timestamps": "word", "sample_rate": rate}
+    body, _ = speak(client, response_format=name, stream_format="sse", extra=extra)
+    words, data = [], b""
+    for event in sse_events(body.decode().split("\n\n")):
+        data += base64.b64decode(event.get("audio", ""))
+        if event["type"] == "speech.audio.word":
+            heard = decode(name, data, rate)[0] if data and name == "pcm" else ()
+            heard = by_ffmpeg(data)[0] if data and name != "pcm" else heard
+            assert event["end"] >= (len(heard) - LEAD.get(name, 0)) / rate - 0.001
+            assert TEXT[event["text_start"] : event["text_end"]] == event["text"]
+            words.append((event["text"], event["estimated"]))
+    assert words == [(word, True) for word in TEXT.split()]
+
+
+def test_a_bad_tag_is_refused_by_name_however_late_it_comes(client):
+    with pytest.raises(openai.BadRequestError, match="<break"):
+        speak(client, "Fine. " * 20 + 'Wait <break time="soon"/> here.')
+
+
 def test_speed_and_sample_rate(client):
     data, _ = speak(client, response_format="wav", speed=2, extra={"sample_rate": 48_000})
     heard, rate = decode("wav", data, None)
@@ -162,6 +183,8 @@ def test_the_default_voice(tmp_path, monkeypatch):
     [
         ({"text": ""}, openai.BadRequestError, "input", None),
         ({"extra": {"ref_audio": ""}}, openai.BadRequestError, "ref_audio", None),
+        ({"extra": {"sample_steps": 0}}, openai.BadRequestError, "sample_steps", None),
+        ({"extra": {"timestamps": "phone"}}, openai.BadRequestError, "timestamps", None),
         ({"speed": 9}, openai.BadRequestError, "speed", None),
         ({"model": "whisper-1"}, openai.NotFoundError, "model", "model_not_found"),
         ({"voice": {"id": "nobody"}}, openai.NotFoundError, "voice", "voice_not_found"),

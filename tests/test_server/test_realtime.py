@@ -1,6 +1,5 @@
 """Text in and audio out over a WebSocket."""
 
-import asyncio
 import base64
 import json
 import logging
@@ -25,7 +24,8 @@ from support.speaking import (
 )
 from websockets.sync.client import connect
 
-from stretto.server.routes.realtime import session, text
+from stretto.server.routes.realtime import session
+from stretto.server.sockets import channel, text
 
 DELTA, TIMESTAMP = "response.output_audio.delta", "response.output_audio.timestamp"
 APPEND = "response.input_text.append"
@@ -225,23 +225,38 @@ def test_an_open_response_that_is_forgotten_says_what_it_has(client, monkeypatch
     assert_same_speech(from_pcm(client.audio(identity)), expected(["Half a"]))
 
 
-def test_empty_pieces_do_not_keep_a_response_open(monkeypatch):
-    monkeypatch.setattr(text, "IDLE_SECONDS", 0.1)
+def test_a_flush_speaks_what_has_come_and_a_silence_a_finished_sentence(client):
+    identity = client.create("Half a", open=True)
+    client.send(APPEND, flush=True)
+    assert client.until(TIMESTAMP)["text"] == "Half a"
+    client.send(APPEND, text=" mind.")
+    assert client.until(TIMESTAMP)["text"] == "mind."
+    client.send(APPEND, text=" More", last=True)
+    assert client.done()["status"] == "completed"
+    assert_same_speech(from_pcm(client.audio(identity)), expected(["Half a", "mind.", "More"]))
 
-    async def main():
-        growing = text.GrowingText()
-        piece = asyncio.create_task(anext(growing.pieces()))
-        async with asyncio.timeout(10):
-            while growing.open:
-                growing.append("", last=False)
-                await asyncio.sleep(0.01)
-        return await piece, growing.timed_out
 
-    assert asyncio.run(main()) == ("", True)
+def test_words_are_spans_of_the_joined_text_and_come_before_their_audio_ends(client):
+    whole = 'It is $5.20. <break time="500ms"/> Thank you.'
+    output = {"timestamps": "word", "format": {"type": "audio/pcmu"}}
+    client.create("", open=True, audio={"output": output})
+    for character in whole:
+        client.send(APPEND, text=character)
+    client.send(APPEND, last=True)
+    client.done()
+    words, seconds = [], 0
+    for event in client.events:
+        seconds += len(base64.b64decode(event.get("delta", ""))) / 8000
+        if event["type"] == "response.output_audio.word":
+            assert whole[event["text_start"] : event["text_end"]] == event["text"]
+            assert event["end"] >= seconds - 0.001
+            words.append(event)
+    assert [word["text"] for word in words] == ["It", "is", "$5.20.", "Thank", "you."]
+    assert words[3]["start"] - words[2]["end"] >= 0.499 and words[-1]["end"] <= seconds
 
 
 def test_limits_refuse_an_event_and_lose_nothing_else(client, monkeypatch):
-    monkeypatch.setattr(session, "MAX_RESPONSES", 2)
+    monkeypatch.setattr(channel, "MAX_UTTERANCES", 2)
     first, second = (client.create("Kept", open=True) for _ in range(2))
     client.send("response.create", response={"open": True})
     assert client.until("error")["error"]["code"] == "too_many_responses"
@@ -314,6 +329,7 @@ def test_bad_events_get_an_error_and_change_nothing(client):
     [
         (f"Fine. {FAULT}", "alloy", "synthesis_failed", None),
         ("Hello.", "nobody", "voice_not_found", "voice"),
+        ('Wait <break time="soon"/> here.', "alloy", None, "input"),
         ("...", "alloy", None, "input"),
     ],
 )

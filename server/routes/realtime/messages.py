@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints
 
-from stretto.engine import InputError
-from stretto.models.request import RANGES
+from stretto.models.request import RANGES, Timestamps
 from stretto.server.encoders import ENCODERS, Encoder
+from stretto.server.errors import ProtocolError
 from stretto.server.schemas import VoiceId
+from stretto.server.sockets.channel import validated
 
-MAX_MESSAGE_CHARACTERS = 2 * 2**20  # the longest text fits, with every character escaped
 FORMATS = {ENCODERS[name].media_type: ENCODERS[name] for name in ("pcm", "mulaw", "alaw")}
 
 Name = Annotated[str, StringConstraints(max_length=512)]
 Metadata = Annotated[dict[Name, Name], Field(max_length=16)]
-
-
-class ProtocolError(InputError):
-    """An event is refused, and changes nothing."""
-
-    def __init__(self, code: str, message: str, param: str | None = None) -> None:
-        super().__init__(message, param)
-        self.code = code
 
 
 class Format(BaseModel):
@@ -39,6 +30,7 @@ class Output(BaseModel):
     format: Format | None = None
     voice: Name | VoiceId | None = None
     speed: float | None = Field(default=None, ge=RANGES["speed"][0], le=RANGES["speed"][1])
+    timestamps: Timestamps | None = None  # ours
 
     def changed_by(self, audio: Audio | None) -> Self:
         given = audio.output if audio and audio.output else Output()
@@ -47,7 +39,7 @@ class Output(BaseModel):
     def shown(self) -> dict[str, Any]:
         kind = self.format or Format()
         shape = {"type": kind.type, "rate": kind.rate or FORMATS[kind.type].default_rate}
-        return {"output": self.model_dump() | {"format": shape}}
+        return {"output": self.model_dump(exclude_none=True) | {"format": shape}}
 
 
 class Audio(BaseModel):
@@ -98,6 +90,7 @@ class Append(BaseModel):
     response_id: str | None = None
     text: str = ""
     last: bool = False
+    flush: bool = False
 
 
 class Cancel(BaseModel):
@@ -113,26 +106,9 @@ MESSAGES: dict[str, type[Message]] = {
 }
 
 
-def decoded(frame: str | bytes) -> dict[str, Any]:
-    if len(frame) > MAX_MESSAGE_CHARACTERS:
-        raise ProtocolError("event_too_large", "The event is larger than the limit of 2 MiB.")
-    try:
-        event = json.loads(frame)
-    except (ValueError, RecursionError):
-        event = None
-    if not isinstance(event, dict):
-        raise ProtocolError("invalid_json", "An event must be one JSON object.")
-    return event
-
-
 def parsed(event: dict[str, Any]) -> Message:
     name = event.get("type")
     if not isinstance(name, str) or name not in MESSAGES:
         message = f"This server only speaks text, so type must be one of {', '.join(MESSAGES)}."
         raise ProtocolError("unsupported_event", message, "type")
-    try:
-        return MESSAGES[name].model_validate(event)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        param = ".".join(map(str, problem["loc"]))[:200]
-        raise ProtocolError("invalid_value", f"{param}: {problem['msg']}.", param) from None
+    return validated(MESSAGES[name], event)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stretto.engine import AudioStream
 from stretto.server import events
-from stretto.server.encoders.streaming import encoded
-from stretto.server.routes.realtime.channel import Channel
+from stretto.server.encoders import Encoder
 from stretto.server.routes.realtime.messages import Format, Output
-from stretto.server.routes.realtime.text import GrowingText
-from stretto.server.transport.observe import new_id, observed
+from stretto.server.routes.realtime.sender import Sender
+from stretto.server.sockets.text import GrowingText
+from stretto.server.sockets.utterance import Utterance
+from stretto.server.transport.observe import new_id
 
 TIMED_OUT = {
     "type": "invalid_request_error",
@@ -19,64 +19,61 @@ TIMED_OUT = {
     "message": "The response was left open with no new text. What had come was spoken.",
 }
 
-# Given the first piece of text and the later ones, if there can be any.
-Start = Callable[[str, AsyncIterator[str] | None], Awaitable[AudioStream]]
+Start = Callable[[Output, str, AsyncIterator[str] | None], Awaitable[AudioStream]]
 
 
-class Response:
+class Response(Utterance):
     def __init__(
-        self, channel: Channel, output: Output, metadata: dict[str, str] | None, text: GrowingText
+        self,
+        sender: Sender,
+        start: Start,
+        output: Output,
+        text: GrowingText,
+        metadata: dict[str, str] | None,
+        event_id: str | None,
     ) -> None:
-        self.id, self.text = new_id("resp"), text
-        self._channel, self._output, self._metadata = channel, output, metadata
+        """`event_id` is that of the client's `response.create`."""
+        super().__init__(new_id("resp"), text)
+        self._sender, self._start_stream, self._output = sender, start, output
+        self._metadata, self._event_id = metadata, event_id
         self._place = {
             "response_id": self.id, "item_id": new_id("item"), "output_index": 0, "content_index": 0
         }  # fmt: skip
         self._seconds = 0.0
 
-    async def begin(self, start: Start, event_id: str | None) -> asyncio.Task[None]:
-        """The task ends once `response.done` is sent."""
-        await self._channel.send("response.created", response=self._shown("in_progress"))
-        self._speaking = asyncio.create_task(self._speak(start))
-        return asyncio.create_task(self._finish(event_id))
+    async def announce(self) -> None:
+        await self._sender.send("response.created", response=self._shown("in_progress"))
 
-    @property
-    def active(self) -> bool:
-        return not (self._speaking.done() or self._speaking.cancelling())
+    async def _start(self, text: str, more: AsyncIterator[str] | None) -> AudioStream:
+        return await self._start_stream(self._output, text, more)
 
-    def cancel(self) -> None:
-        """Does not wait for the socket, so a client that is behind with reading frees its row."""
-        self._speaking.cancel()
+    def _encoder(self, source_rate: int) -> Encoder:
+        return (self._output.format or Format()).encoder(source_rate)
 
-    async def _speak(self, start: Start) -> None:
-        channel, pieces, told = self._channel, self.text.pieces(), 0
-        first = await anext(pieces)
-        is_whole = not self.text.open and first == self.text.text
-        with observed(channel.scope, await start(first, None if is_whole else pieces)) as stream:
-            encoder = (self._output.format or Format()).encoder(stream.sample_rate)
-            async for data in encoded(stream, encoder):
-                await channel.send_audio(data, **self._place)
-                self._seconds = encoder.samples / encoder.rate
-                for timestamp in stream.timestamps[told:]:
-                    fields = self._place | events.timing(timestamp, self.text.text)
-                    await channel.send("response.output_audio.timestamp", **fields)
-                told = len(stream.timestamps)
+    async def _send(self, part: events.Part) -> None:
+        sender, place = self._sender, self._place
+        for word in part.words:
+            await sender.send("response.output_audio.word", **place, **events.word_timing(word))
+        await sender.send_audio(part.data, **place)
+        self._seconds += part.seconds
+        for timestamp in part.timestamps:
+            timing = events.timing(timestamp, self.text.text)
+            await sender.send("response.output_audio.timestamp", **place, **timing)
 
-    async def _finish(self, event_id: str | None) -> None:
-        await asyncio.wait([self._speaking])
-        if self._speaking.cancelled():
-            outcome = self._shown("cancelled", reason="client_cancelled")
-        elif isinstance(error := self._speaking.exception(), Exception):
+    async def _end(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
             problem = events.failure(error)
-            await self._channel.send("error", error=problem | {"event_id": event_id})
+            await self._sender.send("error", error=problem | {"event_id": self._event_id})
             outcome = self._shown("failed", error=problem)
+        elif error:
+            outcome = self._shown("cancelled", reason="client_cancelled")
         elif self.text.timed_out:
             outcome = self._shown("incomplete", error=TIMED_OUT)
         else:
             outcome = self._shown("completed")
-        await self._channel.send("response.output_audio.done", **self._place)
+        await self._sender.send("response.output_audio.done", **self._place)
         outcome["usage"] = events.usage(self.text.text, self._seconds)
-        await self._channel.send("response.done", response=outcome)
+        await self._sender.send("response.done", response=outcome)
 
     def _shown(self, status: str, **details: object) -> events.Event:
         return {

@@ -1,23 +1,18 @@
-"""The way out to one client."""
+"""Numbers one socket's events, and sends them."""
 
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from itertools import count
-
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stretto.server import events
 from stretto.server.transport.observe import new_id
 
 
-class Channel:
-    """Nothing is queued here. A sender waits while the socket is full, which holds back its
-    stream in the engine."""
-
-    def __init__(self, socket: WebSocket) -> None:
-        self.scope, self._socket = socket.scope, socket
+class Sender:
+    def __init__(self, write: Callable[[str], Awaitable[None]]) -> None:
+        self._write = write
         prefix = new_id("event")
         self._ids = (f"{prefix}_{number}" for number in count())
 
@@ -31,8 +26,3 @@ class Channel:
 
     def _event(self, kind: str, fields: events.Event) -> events.Event:
         return {"type": kind, "event_id": next(self._ids), **fields}
-
-    async def _write(self, line: str) -> None:
-        # Starlette raises these once the client has gone. The session learns of that by reading.
-        with suppress(WebSocketDisconnect, RuntimeError):
-            await self._socket.send_text(line)

@@ -1,0 +1,1 @@
+"""What Realtime and Cartesia's WebSocket share: limits, growing texts, and speaking them."""
