@@ -3,9 +3,9 @@
 from stretto.server.encoders.codecs import Aac, Flac
 from stretto.server.encoders.mp3 import Mp3
 from stretto.server.encoders.ogg import Ogg, Opus
-from stretto.server.encoders.pcm import Alaw, Encoder, Mulaw, Wav
+from stretto.server.encoders.pcm import Alaw, Encoder, Float, Mulaw, Wav
 
-__all__ = ["ENCODERS", "Aac", "Encoder", "Ogg", "Wav"]
+__all__ = ["ENCODERS", "Aac", "Alaw", "Encoder", "Float", "Mp3", "Mulaw", "Ogg", "Wav"]
 
 ENCODERS: dict[str, type[Encoder]] = {
     "mp3": Mp3,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from functools import cache
 
 from stretto.server.encoders.codecs import Compressed
 
@@ -21,6 +22,12 @@ class Mp3(Compressed):
     rates = tuple(RATE_CODES)
     codec_name = "libmp3lame"
     sample_format = "s16p"
+    bit_rate: int | None = None  # LAME takes the nearest that the sample rate allows
+
+    @staticmethod
+    @cache
+    def at(bit_rate: int) -> type[Mp3]:
+        return type(f"Mp3At{bit_rate}", (Mp3,), {"bit_rate": bit_rate})
 
     def __init__(self, source_rate: int, rate: int | None = None) -> None:
         super().__init__(source_rate, rate)
@@ -37,7 +44,8 @@ class Mp3(Compressed):
         return b"ID3\3" + bytes(4) + bytes(divmod(padding, 128)) + bytes(padding)
 
     def _options(self) -> dict[str, int | str]:
-        return {"b": 1000 * self._kbps, "reservoir": 0}  # with one, frames wait for later ones
+        """With a reservoir, frames would wait for later ones."""
+        return {"b": self.bit_rate or 1000 * self._kbps, "reservoir": 0}
 
     def _wrap(self, packets: list[bytes], *, last: bool) -> bytes:
         data = b"".join(packets)
@@ -51,13 +59,14 @@ class Mp3(Compressed):
         kbps_code, side_info = (9, 17) if self._mpeg1 else (8, 9)
         size = min(self._frame_bytes + self._bytes, 2**32 - 1)
         padding = max(self._frames * self._frame_samples - LAME_DELAY - self.samples, 0)
+        kbps = self.bit_rate // 1000 if self.bit_rate else self._kbps
         seek_table = bytes(256 * percent // 100 for percent in range(100))
         gaps = (LAME_DELAY << 12 | padding).to_bytes(3, "big")
         frame = b"".join([
             bytes([0xFF, 0xE3 | version << 3, kbps_code << 4 | rate_code << 2, 0xC0]),
             bytes(side_info),
             struct.pack(">4sIII100s4x", b"Info", 0b1111, self._frames, size, seek_table),
-            struct.pack(">9sB10xB3s4xI2x", b"LAME3.100", 1, self._kbps, gaps, size),
+            struct.pack(">9sB10xB3s4xI2x", b"LAME3.100", 1, kbps, gaps, size),
         ])  # fmt: skip
         return frame + _crc16(frame).to_bytes(2, "big")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,7 @@ class Encoder:
     rates: Sequence[int] = range(8_000, 96_001)  # ascending
     default_rate: int | None = 24_000  # OpenAI's clients assume it; None is the model's
     streams_by_default = True
+    wav_format, sample_bytes = 1, 2  # as a WAV header gives them
     cheap = True  # a short chunk takes microseconds, less than a hop to a thread
 
     def __init__(self, source_rate: int, rate: int | None = None) -> None:
@@ -64,17 +66,36 @@ class Encoder:
         return pcm.tobytes()
 
 
+class Float(Encoder):
+    """Little-endian float32 samples with no header."""
+
+    media_type = "application/octet-stream"
+    wav_format, sample_bytes = 3, 4
+
+    def _write(self, audio: Audio, *, last: bool) -> bytes:
+        self.samples += len(audio)
+        return audio.clip(-1, 1).astype("<f4").tobytes()
+
+
 class Wav(Encoder):
     name = "WAV"
     media_type = "audio/wav"
     default_rate = None
     streams_by_default = False
 
+    @staticmethod
+    @cache
+    def of(samples: type[Encoder]) -> type[Encoder]:
+        """A WAV file of another headerless format's samples."""
+        return Wav if samples is Encoder else type(f"Wav{samples.__name__}", (Wav, samples), {})
+
     def header(self, *, final: bool = False) -> bytes:
-        size = 2 * self.samples if final else UNKNOWN_SIZE
+        width = self.sample_bytes
+        size = width * self.samples if final else UNKNOWN_SIZE
+        shape = self.wav_format, 1, self.rate, width * self.rate, width, 8 * width
         return b"".join([
             struct.pack("<4sI4s", b"RIFF", min(size + 36, UNKNOWN_SIZE), b"WAVE"),
-            struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, self.rate, 2 * self.rate, 2, 16),
+            struct.pack("<4sIHHIIHH", b"fmt ", 16, *shape),
             struct.pack("<4sI", b"data", min(size, UNKNOWN_SIZE)),
         ])  # fmt: skip
 
@@ -103,6 +124,7 @@ class Mulaw(Encoder):
     name = "G.711"
     media_type = "audio/pcmu"
     default_rate = 8_000
+    wav_format, sample_bytes = 7, 1
     _table = MULAW
 
     def _pack(self, pcm: Pcm, *, last: bool) -> bytes:
@@ -111,4 +133,5 @@ class Mulaw(Encoder):
 
 class Alaw(Mulaw):
     media_type = "audio/pcma"
+    wav_format = 6
     _table = ALAW

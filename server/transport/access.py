@@ -26,7 +26,7 @@ HOST = re.compile(r"(.*?)\.?(?::(\d+))?")
 # Addresses, and names that nobody can register.
 PRIVATE_NAME = re.compile(r"[\d.]+|\[.*\]|[^.]*|.*\.(localhost|local|internal)")
 
-NO_KEY = "Send this server's key as `Authorization: Bearer KEY`."
+NO_KEY = "Send this server's key as `Authorization: Bearer KEY` or `X-API-Key: KEY`."
 WRONG_KEY = "The key is not the one that this server was given as --api-key."
 OTHER_ORIGIN = (
     "Web pages may use this server only if it is started with --cors-origin THEIR_ORIGIN."
@@ -113,6 +113,7 @@ def is_loopback(address: str) -> bool:
 def _key_problem(scope: Scope, headers: Headers, key: str) -> str | None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     offers = [token.strip()] if scheme.lower() == "bearer" else []
+    offers.append(headers.get("x-api-key", ""))  # as Cartesia's clients send it
     for protocol in scope.get("subprotocols", ()):
         if protocol.startswith(KEY_PROTOCOL):
             offers.append(protocol.removeprefix(KEY_PROTOCOL))

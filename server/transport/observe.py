@@ -44,6 +44,10 @@ def new_id(kind: str = "req") -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
+def request_id(scope: Scope) -> str:
+    return scope[RECORD].id
+
+
 def route_path(scope: Scope) -> str:
     """The path as the routes see it, wherever the app is mounted."""
     return scope["path"].removeprefix(scope.get("root_path", ""))
@@ -63,7 +67,7 @@ class Record:
     def __init__(self, scope: Scope, receive: Receive, send: Send, metrics: Metrics) -> None:
         self._scope, self._receive, self._send, self._metrics = scope, receive, send, metrics
         theirs = Headers(scope=scope).get("x-request-id", "")
-        self._id = theirs if CALLERS_ID.fullmatch(theirs) else new_id()
+        self.id = theirs if CALLERS_ID.fullmatch(theirs) else new_id()
         self._began = time.monotonic()
         self._status, self._bytes = NO_ANSWER, 0
         self._outcome: str | None = None
@@ -93,7 +97,7 @@ class Record:
             self._outcome = "complete"
         elif kind in ANSWERS:
             self._status = message.get("status", 101)
-            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._id.encode())]
+            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id.encode())]
         await self._send(message)
 
     def add(self, stream: AudioStream) -> None:
@@ -116,7 +120,7 @@ class Record:
         self._metrics.requests.labels(route, self._status, outcome).inc()
         log_line(
             logging.DEBUG if route_path(scope) in PROBES else logging.INFO,
-            id=self._id,
+            id=self.id,
             client=(scope.get("client") or [None])[0],
             method=scope.get("method", "WEBSOCKET"),
             path=scope["path"][:200],  # never the query string, where api_v2 has the text
