@@ -16,7 +16,16 @@ from stretto.engine import Engine, InputError
 from stretto.server import playground
 from stretto.server.errors import handle_errors
 from stretto.server.names import VoiceNames, cloning_models
-from stretto.server.routes import api_v2, cosyvoice, models, realtime, speech, transcription, voices
+from stretto.server.routes import (
+    api_v2,
+    cartesia,
+    cosyvoice,
+    models,
+    realtime,
+    speech,
+    transcription,
+    voices,
+)
 from stretto.server.routes.transcription import WARNING_HEADER
 from stretto.server.settings import Settings
 from stretto.server.transport.access import Access
@@ -45,7 +54,8 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.state.door = door
 
     # From the innermost layer out.
-    handle_errors(app, {p: api.error_shape for api in (api_v2, cosyvoice) for p in api.PATHS})
+    apis = api_v2, cartesia, cosyvoice
+    handle_errors(app, {path: api.error_shape for api in apis for path in api.PATHS})
     app.add_middleware(LimitBody)
     key = settings.api_key.get_secret_value() if settings.api_key else None
     app.add_middleware(Access, key=key, origins=settings.cors_origin)
@@ -67,6 +77,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         playground.routes(),
         models.routes(engine),
         realtime.routes(engine, names),
+        cartesia.routes(engine, names),
         voices.routes(engine, store),
         transcription.routes(engine),
         api_v2.routes(engine, names, ClipFolders(settings.voices, settings.clip_dir)),
