@@ -15,6 +15,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import listeners
+import numpy as np
 import torch
 from support.standins import noise_sovits, noise_starter, use_graphs
 from support.standins_cosyvoice import noise_cosyvoice
@@ -64,6 +65,28 @@ class Timer:
         return self.ended - self.began
 
 
+class PlantedAligner:
+    """No network runs, so its weights would be refused. These are searched as real ones are."""
+
+    def __init__(self, real):
+        self.real = real
+
+    def align(self, chunks, program):
+        read = self.real.align(chunks, program)
+        return lambda output: list(map(self.planted, chunks.prompts, read(output)))
+
+    def planted(self, prompt, weights):
+        """The phones share the time of the shortest segment that this text can have."""
+        if weights is not None:
+            (start, end), of_phones = prompt.text_span, prompt.words.of_phones
+            seconds = (end - start) / listeners.CHARACTERS_A_SECOND * (1 - listeners.SPREAD)
+            tokens = np.arange(len(weights))
+            phones = tokens * (len(of_phones) * prompt.cadence.model_seconds / seconds)
+            weights[:] = 0
+            weights[tokens, of_phones.take(phones.astype(int), mode="clip")] = 1
+        return weights
+
+
 def dry_engine(family):
     torch.set_num_threads(1)
     for by_device in (CHUNK_TOKENS, CHUNK_FRAMES, memory.SLOTS_PER_ROW, memory.DEFAULT_ROWS):
@@ -71,16 +94,18 @@ def dry_engine(family):
     engine = listeners.paced_engine(FAMILIES[family][0]())
     engine._worker.asynchronous, engine._worker.timer = True, Timer
     use_graphs(engine, lambda _: replay)
+    for runner in engine._worker.runners.values():
+        runner.vocoder.aligner = runner.vocoder.aligner and PlantedAligner(runner.vocoder.aligner)
     return engine
 
 
-async def drive(family, counts):
+async def drive(family, counts, timestamps):
     async with dry_engine(family) as engine:
         collect_only_new_objects()
         [model] = engine.health()["models"].values()
         print(f"{family}: {model['graphs']} graphs, {model['rows']} rows, {model['slots']} slots")
         for count in counts:
-            await listeners.on_engine(engine, count)
+            await listeners.on_engine(engine, count, timestamps)
     gc.unfreeze()
 
 
@@ -90,18 +115,24 @@ def main():
     parser.add_argument("--port", type=int, help="serve HTTP on this port until stopped")
     parser.add_argument("--http", type=int, nargs="*", metavar="N", help="listeners over HTTP")
     parser.add_argument("--engine", type=int, nargs="*", metavar="N", help="listeners on Engine")
+    parser.add_argument("--sse", action="store_true", help="over HTTP, ask for events, not PCM")
+    parser.add_argument("--words", action="store_true", help="ask for word times; implies --sse")
     options = parser.parse_args()
     if options.port is not None:
         return listeners.serve(lambda: dry_engine(options.family), options.port)
     _, http, alone = FAMILIES[options.family]
     if options.http or options.engine:
         http, alone = options.http, options.engine
+    timestamps = "word" if options.words else "segment"
     if alone:
-        asyncio.run(drive(options.family, alone))
+        asyncio.run(drive(options.family, alone, timestamps))
     if http:
         with listeners.serving(sys.executable, __file__, options.family, "--port", "0") as (url, _):
             for count in http:
-                listeners.over_http(url, count)
+                if options.sse or options.words:
+                    asyncio.run(listeners.over_sse(url, count, timestamps))
+                else:
+                    listeners.over_http(url, count)
     return None
 
 

@@ -18,6 +18,7 @@ from stretto.engine import Engine, Request
 
 CHARACTERS_A_SECOND, SPREAD = 14, 0.1
 RAMP_SECONDS, SECONDS = 5, 15  # over which listeners first ask, and then ask again
+BASE64_A_SECOND = 64_000  # of 16 bits at 24 kHz
 
 
 def paced_engine(model, **options):
@@ -48,9 +49,13 @@ def show(where, count, requests, p50, p99, stalled, failed=0):
     )
 
 
-async def on_engine(engine, count):
-    """Each asks for a sentence, and again when it has heard the answer. Every request counts."""
-    firsts, stalled, clock = [], [], time.perf_counter
+async def crowd(where, count, ask):
+    """Each asks for a sentence, and again when it has heard the answer. Every request counts.
+
+    `ask(text)` gives the seconds of each chunk. Past what the host can carry, newcomers wait, so
+    the audio heard in each second after the ramp is then how many listeners it carries.
+    """
+    firsts, stalled, heard, clock = [], [], [], time.perf_counter
     ends = clock() + RAMP_SECONDS + SECONDS
 
     async def listen(number):
@@ -58,16 +63,45 @@ async def on_engine(engine, count):
         while due < ends:
             await asyncio.sleep(due - clock())
             asked, due, stalls = due, None, 0  # A late timer is the engine's doing, so it counts.
-            async for chunk in (stream := await engine.stream(Request(text=rng.choice(SENTENCES)))):
+            async for seconds in ask(rng.choice(SENTENCES)):
                 if due is None:
                     firsts.append((due := clock()) - asked)
                 elif clock() > due:
                     stalls, due = stalls + 1, clock()
-                due += len(chunk) / stream.sample_rate
+                heard.append((due, due := due + seconds))
             stalled.append(stalls > 0)
 
     await asyncio.gather(*map(listen, range(count)))
-    show("Engine alone", count, len(firsts), *np.percentile(firsts, [50, 99]), sum(stalled))
+    playing = np.diff(np.clip(heard, ends - SECONDS, ends)).sum() / SECONDS
+    percentiles = np.percentile(firsts, [50, 99])
+    show(f"{where}, {playing:.0f} playing", count, len(firsts), *percentiles, sum(stalled))
+
+
+async def on_engine(engine, count, timestamps="segment"):
+    async def ask(text):
+        stream = await engine.stream(Request(text=text, timestamps=timestamps))
+        async for chunk in stream:
+            yield len(chunk) / stream.sample_rate
+        assert len(stream.words) == len(text.split()) * (timestamps == "word")
+
+    await crowd("Engine alone", count, ask)
+
+
+async def over_sse(url, count, timestamps):
+    """The client shares the machine, so it takes each event's audio from its length."""
+    import aiohttp
+
+    async def ask(text):
+        body = {"response_format": "pcm", "stream_format": "sse", "timestamps": timestamps}
+        async with session.post(f"{url}/v1/audio/speech", json=body | {"input": text}) as response:
+            async for line in response.content:
+                assert b'"error"' not in line[:40], line
+                if b"speech.audio.delta" in line[:40]:
+                    yield len(max(line.split(b'"'), key=len)) / BASE64_A_SECOND
+
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+    async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+        await crowd("SSE", count, ask)
 
 
 def over_http(url, count):

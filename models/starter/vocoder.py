@@ -21,6 +21,7 @@ from stretto.models.starter.tokens import FRAMES_PER_TOKEN, LONGEST_PHONE, PLACE
 from stretto.models.text.words import Words
 
 SCRIPT_BUCKETS = buckets(128, 4096)
+ONSET_TOKENS = 1  # by which a phone is heard before its own tokens
 MOST_TOKENS_PER_FRAME = 2  # at the fastest speed
 
 
@@ -63,7 +64,9 @@ class StarterVocoder:
         places = chunks.tokens[:, 0] // LONGEST_PHONE
         for prompt, first, count in zip(chunks.prompts, chunks.offsets, chunks.counts, strict=True):
             spans, of_phones = cast(Words, prompt.words)
-            said = of_phones.take(places[first : first + count], mode="clip")
+            # The teacher's blank after each phone is already the onset of the next.
+            ahead = np.minimum(np.arange(count) + ONSET_TOKENS, count - 1)
+            said = of_phones.take(places[first + ahead], mode="clip")
             weights.append(np.eye(1 + len(spans), dtype=np.float32)[said])
         return lambda _: weights
 

@@ -202,4 +202,4 @@ def test_the_starter_aligns_its_words(starter):
     inside = np.zeros(len(audio), bool)
     for word in stream.words:
         inside[round(word.start * RATE) : round(word.end * RATE)] = True
-    assert np.sum(audio[inside] ** 2) > 0.95 * np.sum(audio**2)
+    assert np.sum(audio[inside] ** 2) > 0.98 * np.sum(audio**2)
