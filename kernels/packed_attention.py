@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from stretto.kernels import backend
 
@@ -60,10 +61,24 @@ def _twin(
     return out
 
 
+def _fused(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, *relative: Tensor | None) -> Tensor:
+    """For a CPU. Torch's own attention never stores the scores, which halves a long one's time."""
+    if relative[0] is not None:
+        return _twin(q, k, v, spans, *relative)
+    out, own = q.new_zeros(q.shape), slice(0)
+    for size, first, count in spans.tolist():
+        own, keys = slice(own.stop, own.stop + size), slice(first, first + count)
+        if size and count:
+            heads = (x.transpose(0, 1)[None] for x in (q[own], k[keys], v[keys]))
+            out[own] = F.scaled_dot_product_attention(*heads)[0].transpose(0, 1)
+    return out
+
+
 _op = backend.define(
     "packed_attention(Tensor q, Tensor k, Tensor v, Tensor spans, Tensor? relative_keys,"
     " Tensor? relative_values) -> Tensor",
     twin=_twin,
     fake=lambda q, *_: q.new_empty(q.shape),
+    compiled=_fused,
     triton_module="packed_attention_triton",
 )
