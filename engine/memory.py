@@ -63,12 +63,16 @@ class Budget:
         self.limit = min(limit or int(DEFAULT_SHARE[device.type] * there), there)
         self.most_rows = max_batch or DEFAULT_ROWS[device.type]
         self.caches: dict[CacheShape, CacheSize] = {}
-        self.graph_bytes: dict[CacheShape, int] = {}  # of one model, once one has been recorded
+        self._graph_bytes: dict[tuple[CacheShape, int], int] = {}  # by `_kind_of` model
         self._working, self._kind = WORKING_BYTES[device.type], device.type
 
     def reserve(self, size: int) -> None:
         """Set memory aside, before any cache is sized."""
         self._working += size
+
+    def record_graphs(self, spec: Spec, size: int) -> None:
+        """What this model's pools were measured to take, and so any like it will."""
+        self._graph_bytes[_kind_of(spec)] = size
 
     def slots(self, rows: int) -> int:
         """The vocoder slots of a model whose cache has these rows."""
@@ -76,7 +80,7 @@ class Budget:
 
     def own_bytes(self, spec: Spec, rows: int | None = None) -> int:
         """What a model shares with no other."""
-        graphs = self.graph_bytes.get(spec.cache, GRAPH_BYTES[self._kind])
+        graphs = self._graph_bytes.get(_kind_of(spec), GRAPH_BYTES[self._kind])
         slots = self.slots(rows or self.caches[spec.cache].rows)
         return spec.weight_bytes + slots * spec.slot_bytes + graphs
 
@@ -118,3 +122,8 @@ class Budget:
         most_rows = min(self.most_rows, whole_rows or self.most_rows)
         rows = most(most_rows, lambda count: sizes(count, narrowest))
         self.caches |= sizes(rows, most(widest, lambda width: sizes(rows, width)))
+
+
+def _kind_of(spec: Spec) -> tuple[CacheShape, int]:
+    """Models with one decoder can have different vocoders."""
+    return spec.cache, spec.slot_bytes

@@ -249,7 +249,7 @@ class ModelManager:
     async def capture_graphs(self, loaded: LoadedModel) -> None:
         await self._off_loop(self._worker.capture_graphs, loaded.state)
         runner = self._worker.runners[loaded.state]
-        self._budget.graph_bytes[loaded.model.spec.cache] = runner.graph_bytes
+        self._budget.record_graphs(loaded.model.spec, runner.graph_bytes)
         self._recount()
 
     async def _load_on_demand(self, name: str, entry: Entry) -> None:

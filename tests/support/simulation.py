@@ -11,12 +11,13 @@ from stretto.engine.cells import Cells
 from stretto.engine.input_processor import SEGMENTS_IN_FLIGHT
 from stretto.engine.plans import Outcome, Prefill, Step
 from stretto.engine.scheduler import Scheduler
-from stretto.engine.sequence import ModelState, Pool, RequestState, StateMemory
+from stretto.engine.sequence import ModelState, Pool, RequestState, SegmentStatus, StateMemory
 from stretto.kernels.cache import CacheShape
 from stretto.models.contract import Cadence, Prompt, Sequel, Span, Spec
 from stretto.models.request import Sampling
 
 RATE, TOKEN_SECONDS, LOOKAHEAD = 1000, 0.025, 22
+WORKING = SegmentStatus.DECODING, SegmentStatus.VOCODING
 SAMPLING = Sampling(1, 0, 1, 1, 0, 0, 1000)
 SPEC = Spec(RATE, CacheShape(1, 1, 32, 2000), SAMPLING, 0, 0, torch.device("cpu"), torch.float32)
 PROMPT = Prompt(spans=(Span(50),), cadence=Cadence(TOKEN_SECONDS, (32, 12, 24, 48)))
@@ -52,6 +53,7 @@ class Caller:
     finished: float = None
     heard_until: float = 0.0
     stalled: float = 0.0
+    overloaded: float = 0.0  # how long it waited while listeners were using all the memory
     samples: int = 0
     unwritten: deque = field(default_factory=deque)
     paused: bool = False
@@ -110,14 +112,23 @@ class Simulation:
     def tick(self):
         for caller in self.callers:
             self.write(caller)
+        began, overloaded = self.now, self.listeners_use_all_the_memory()
         if plan := self.scheduler.schedule():
             self.plans.append(plan)
             self.scheduler.update(plan, self.execute(plan))
         else:
             self.now += 0.02
         for caller in self.callers:
+            caller.overloaded += (self.now - began) * (overloaded and caller.first_audio is None)
             self.listen(caller)
         self.callers = [caller for caller in self.callers if caller.finished is None]
+
+    def listeners_use_all_the_memory(self):
+        if not (size := self.models[0].memory.size):
+            return False
+        heard = (caller.request for caller in self.callers if caller.heard_until > self.now)
+        segments = (segment for request in heard for segment in request.segments)
+        return size == sum(each.prompt.state_bytes for each in segments if each.status in WORKING)
 
     def write(self, caller):
         """As the input processor would. A segment's key is its length."""

@@ -102,10 +102,6 @@ def test_listeners_who_read_in_real_time_still_count_so_that_none_stalls():
     assert max(caller.first_audio for caller in callers) > 30
 
 
-# Three listeners may hold all the memory, and each makes up to 25 s of audio at 5 times real time.
-LONGEST_WAIT = 5
-
-
 def random_caller(rng):
     segments = rng.integers(50, 250, rng.integers(1, 5)).tolist()
     prompt = [PROMPT, STATEFUL, GUIDED][rng.integers(3)]
@@ -136,6 +132,6 @@ def test_in_any_mix_active_callers_wait_little_and_never_stall(seed):
         if not caller.streamed:
             assert caller.finished < 3 + sum(caller.segments) * TOKEN_SECONDS
         else:
-            assert caller.first_audio < LONGEST_WAIT + caller.pause * caller.pauses_within
+            assert caller.first_audio - caller.overloaded < 3 + caller.pause * caller.pauses_within
             assert caller.stalled < caller.pause + 3
     simulation.assert_pools_are_full()
