@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ def read_text(file: IO[bytes]) -> str:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes the place and the mode of `path` if the block succeeds."""
     path = path.resolve()
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{_mark(path)}-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             with suppress(FileNotFoundError):
@@ -38,3 +39,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def discard_partials(path: Path) -> None:
+    """Delete what a process left when it was killed while `replacing` this file."""
+    path = path.resolve()
+    for partial in path.parent.glob(f".{_mark(path)}-*.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def _mark(path: Path) -> str:
+    """Stands for the file's name, which may be too long to add to."""
+    return f"{zlib.crc32(os.fsencode(path.name)):08x}"

@@ -11,7 +11,7 @@ from stretto.engine import Passage
 def srt(passages: Iterable[Passage]) -> str:
     """An arrow in the words would start another cue."""
     return "".join(
-        f"{number}\n{_times(passage, ',')}\n{_line(passage.text).replace('-->', '→')}\n\n"
+        f"{number}\n{_times(passage, ',')}\n{_lines(passage.text).replace('-->', '→')}\n\n"
         for number, passage in enumerate(passages, 1)
     )
 
@@ -19,9 +19,8 @@ def srt(passages: Iterable[Passage]) -> str:
 def vtt(passages: Iterable[Passage], notes: Iterable[str]) -> str:
     blocks = ["WEBVTT", *(f"NOTE {note}" for note in notes)]
     for passage in passages:
-        speaker, text = (
-            html.escape(_line(x), quote=False) for x in (passage.speaker or "", passage.text)
-        )
+        speaker = html.escape(" ".join((passage.speaker or "").split()), quote=False)
+        text = html.escape(_lines(passage.text), quote=False)
         blocks.append(f"{_times(passage, '.')}\n{speaker and f'<v {speaker}>'}{text}")
     return "".join(f"{block}\n\n" for block in blocks)
 
@@ -35,6 +34,6 @@ def _times(passage: Passage, point: str) -> str:
     return f"{clock(passage.start, point)} --> {clock(passage.end, point)}"
 
 
-def _line(text: str) -> str:
+def _lines(text: str) -> str:
     """A blank line would end the cue."""
-    return " ".join(text.split())
+    return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())

@@ -6,10 +6,11 @@ import asyncio
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -26,23 +27,40 @@ from stretto.server.commands.options import (
     reporting_errors,
     settings_from,
 )
-from stretto.server.files import read_text, replacing
+from stretto.server.files import discard_partials, read_text, replacing
+
+if TYPE_CHECKING:
+    from stretto.server.books.document import Document
 
 STANDARD_INPUT = "-"
+LONG_TEXT = 1000  # characters, about a minute of speech. A longer one has a resume file
+TRUE_PEAK = -1.0  # dBTP
 
 
 def say(
     output: Annotated[
-        Path, Option("--output", "-o", help="A .wav, .mp3, .opus, .aac, .flac, .pcm, ... file.")
+        Path, Option("--output", "-o", help="A .wav, .mp3, .opus, .flac, .m4b, ... file.")
     ],
     text: Annotated[
         str | None, typer.Argument(help="What to say. Absent or -: read standard input.")
     ] = None,
     files: Annotated[
         list[Path] | None,
-        Option("--file", "-f", help="Read the text from here. Repeat it for several, in order."),
+        Option("--file", "-f", help="A text, Markdown or EPUB file. Repeat it for several."),
     ] = None,
-    srt: Annotated[Path | None, Option(metavar="FILE", help="Also write subtitles.")] = None,
+    chapters: Annotated[
+        bool, Option("--chapters", help="Write a file for each chapter: NAME-01.mp3, ...")
+    ] = False,
+    srt: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write subtitles: WebVTT if it ends in .vtt.")
+    ] = None,
+    loudness: Annotated[
+        float | None, Option(metavar="LUFS", help="-40 to -10. Default: as the model speaks.")
+    ] = None,
+    true_peak: Annotated[
+        float | None,
+        Option(metavar="DBTP", help="The ceiling for --loudness: -9 to 0. Default: -1."),
+    ] = None,
     model: Model = None,
     voice: Annotated[str, Option(help="One of those in --voices.")] = "default",
     voices: Voices = None,
@@ -54,23 +72,23 @@ def say(
     dtype: Dtype = None,
     no_guard: NoGuard = None,
 ) -> None:
-    """Speak a text into a file, with no server."""
-    from stretto.engine import AudioStream, Request
+    """Speak a text or a book into a file, with no server. The same command resumes a long one."""
+    from stretto.engine import Request
+    from stretto.models.text.markup import voice_names
     from stretto.server import subtitles
-    from stretto.server.commands.narration import cues, narrate, parts
-    from stretto.server.encoders import ENCODERS
+    from stretto.server.books import passages, store
+    from stretto.server.books.assembly import FORMATS, Level, Recording
+    from stretto.server.books.narration import narrate
     from stretto.server.names import VoiceNames
     from stretto.server.voices.fields import plain_language
     from stretto.server.voices.store import VoiceStore
 
     log_at(logging.WARNING)
-    kind = ENCODERS.get(output.suffix.lower().removeprefix("."))
-    if kind is None:
-        fail(f"Cannot tell a format from {output.name!r}. End it in .{', .'.join(ENCODERS)}.")
-    paths = [path.resolve() for path in (output, srt) if path]
-    paths += {path.resolve() for path in files or ()}
-    if len(set(paths)) < len(paths):
-        fail("--output, --srt and --file must be different files.")
+    kind = output.suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        fail(f"Cannot tell a format from {output.name!r}. End it in .{', .'.join(FORMATS)}.")
+    _check_level(loudness, true_peak)
+    level = Level(loudness, TRUE_PEAK if true_peak is None else true_peak) if loudness else None
     settings = settings_from(
         model=model and [model],
         device=device,
@@ -79,57 +97,126 @@ def say(
         voices=voices,
         lexicon=lexicon,
     )
-    script = _script(text, files or [])
+    documents = _documents(text, files or [])
+    with reporting_errors():
+        book = passages.chapters(section for each in documents for section in each.sections)
+    if not book:
+        fail("The text is empty, or has nothing to speak: no words or numbers.")
+    texts = [passage.text for chapter in book for passage in chapter.passages]
+    is_long = sum(map(len, texts)) > LONG_TEXT
+    resume = output.with_suffix(".resume") if is_long else None
 
-    async def speak(audio: IO[bytes]) -> AudioStream:
-        first, *later = parts(script)
-        chosen = await VoiceNames(VoiceStore(settings.voices), settings.default_voice).voice(voice)
-        code = plain_language(language)
-        request = Request(
-            text=first, voice=chosen, language=code, speed=speed, seed=seed, stream=False
+    parts = [[chapter] for chapter in book] if chapters else [book]
+    outputs = _numbered(output, len(book)) if chapters else [output]
+    srts = [] if not srt else _numbered(srt, len(book)) if chapters else [srt]
+    _check_paths([*outputs, *srts, *filter(None, [resume])], files or [])
+
+    async def speak(kept: store.Store) -> dict[str, str]:
+        names = VoiceNames(VoiceStore(settings.voices), settings.default_voice)
+        named = dict.fromkeys(name for each in texts for name in voice_names(each))
+        template = Request(
+            text=texts[0],
+            voice=await names.voice(voice),
+            voices={name: await names.voice(name) for name in named},
+            language=plain_language(language),
+            speed=speed,
+            seed=kept.seed(seed),
+            timestamps="word",
         )
         async with settings.engine() as engine:
-            return await narrate(engine, request, later, kind, audio)
+            return await narrate(engine, settings, template, texts, kept, show_progress=is_long)
 
-    # Both are opened before the work starts. The audio, which took the time, is saved first.
-    with reporting_errors(), _writing(srt) if srt else nullcontext() as srt_file:
-        with _writing(output) as audio:
-            stream = asyncio.run(speak(audio))
-        if srt_file:
-            srt_file.write(subtitles.srt(cues(script, stream.timestamps)).encode(errors="replace"))
-    typer.echo(f"Wrote {stream.audio_seconds:.1f} s of speech to {output}")
+    with _noting_interruption(resume), reporting_errors(), store.opened(resume) as kept:
+        for path in (*outputs, *srts):
+            with _reporting_writes(path):
+                discard_partials(path)
+        keys = asyncio.run(speak(kept))
+        tags = {"title": documents[0].title, "artist": documents[0].author}
+        for index, (part, path) in enumerate(zip(parts, outputs, strict=True)):
+            recording = Recording(part, keys, kept, speed)
+            with _reporting_writes(path), replacing(path) as file:
+                recording.write(file, kind, level, tags)
+            if srts:
+                with _reporting_writes(srts[index]), replacing(srts[index]) as file:
+                    is_vtt, cues = srts[index].suffix.lower() == ".vtt", recording.cues()
+                    written = subtitles.vtt(cues, ()) if is_vtt else subtitles.srt(cues)
+                    file.write(written.encode(errors="replace"))
+            typer.echo(f"Wrote {recording.seconds:.1f} s of speech to {path}")
+        kept.keep_only(keys.values())
 
 
-def _script(text: str | None, files: list[Path]) -> str:
+def _check_level(loudness: float | None, true_peak: float | None) -> None:
+    if loudness is not None and not -40 <= loudness <= -10:
+        fail("--loudness is in LUFS, from -40 to -10: write --loudness -18, for example.")
+    if true_peak is not None and loudness is None:
+        fail("--true-peak needs --loudness.")
+    if true_peak is not None and not -9 <= true_peak <= 0:
+        fail("--true-peak is in dBTP, from -9 to 0.")
+
+
+def _documents(text: str | None, files: list[Path]) -> list[Document]:
+    from stretto.server.books import plain
+
     if text is not None and files:
         fail("Give a text or --file, not both.")
     if text is not None and text != STANDARD_INPUT:
         if Path(text).suffix and os.path.isfile(text):  # noqa: PTH113 - Path refuses a long name
             fail(f"{text} is a file. To read it, write --file {text}.")
-        return text
+        return [plain.read(text)]
     if text is None and not files and sys.stdin.isatty():
         fail("Give a text, a --file, or a text on standard input.")
-    # The blank line ends a file's last sentence, even one with no closing mark.
-    return "\n\n".join(map(_read, files or [Path(STANDARD_INPUT)]))
+    return list(map(_read, files or [Path(STANDARD_INPUT)]))
 
 
-def _read(file: Path) -> str:
+def _read(file: Path) -> Document:
+    from stretto.server.books import epub, plain
+
     name = str(file) if str(file) != STANDARD_INPUT else None
     try:
+        if file.suffix.lower() == ".epub":
+            return epub.read(file)
         with file.open("rb") if name else nullcontext(sys.stdin.buffer) as source:
-            return read_text(source)
+            return plain.read(read_text(source), file.stem if name else "")
     except OSError as error:
         fail(f"Cannot read {name or 'standard input'}: {error.strerror}.")
     except ValueError as error:
         fail(f"Cannot read {name or 'standard input'}. {error}")
 
 
+def _numbered(path: Path, count: int) -> list[Path]:
+    """Names that sort in order."""
+    width = max(2, len(str(count)))
+    return [
+        path.parent / f"{path.stem}-{number:0{width}}{path.suffix}"
+        for number in range(1, count + 1)
+    ]
+
+
+def _check_paths(written: list[Path], read: list[Path]) -> None:
+    """What cannot be written must not come to light after hours of work."""
+    paths = [*(path.resolve() for path in written), *{path.resolve() for path in read}]
+    if len(set(paths)) < len(paths):
+        fail("--output, --srt and --file must be different files.")
+    for path in written:
+        with _reporting_writes(path):
+            if path.exists() and not path.is_file():
+                fail(f"Cannot write {path}: it is not a regular file.")
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+
+
 @contextmanager
-def _writing(path: Path) -> Iterator[IO[bytes]]:
+def _reporting_writes(path: Path) -> Iterator[None]:
     try:
-        if path.exists() and not path.is_file():
-            fail(f"Cannot write {path}: it is not a regular file.")
-        with replacing(path) as file:
-            yield file
+        yield
     except OSError as error:
         fail(f"Cannot write {path}: {error.strerror}.")
+
+
+@contextmanager
+def _noting_interruption(resume: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if resume and resume.exists():
+            typer.echo(f"Stopped. The same command carries on, from {resume}.", err=True)
+        raise

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 from support.clip_files import tone, wav
@@ -19,23 +20,13 @@ from support.speaking import (
 )
 from typer.testing import CliRunner
 
-from stretto.engine import Timestamp
 from stretto.models.request import MAX_TEXT_CHARACTERS
+from stretto.server.books.passages import CHAPTER_PAUSE, PARAGRAPH_PAUSE
 from stretto.server.cli import app
-from stretto.server.commands import narration
 from stretto.server.files import MAX_TEXT_BYTES
 from stretto.server.settings import Settings
-from stretto.server.subtitles import srt
 
-SRT = f"""1
-00:00:00,000 --> 00:00:00,800
-{SENTENCES[0]}
-
-2
-00:00:00,900 --> 00:00:01,700
-{SENTENCES[1]}
-
-"""
+SRT = re.compile(rf"1\n00:00:00,0\d\d --> 00:00:01,[67]\d\d\n{TEXT}\n\n")
 
 
 @pytest.fixture(autouse=True)
@@ -48,8 +39,14 @@ def run(arguments, standard_input=None):
     return CliRunner().invoke(app, ["say", *shlex.split(arguments)], input=standard_input)
 
 
-def assert_holds(name, *sentences, **wanted):
-    assert_same_speech(soundfile.read(name)[0], expected(*sentences, rate=RATE, **wanted))
+def assert_holds(name, **wanted):
+    assert_same_speech(soundfile.read(name)[0], expected(rate=RATE, **wanted))
+
+
+def assert_holds_apart(name, sentences, seconds):
+    silence = np.zeros(round(seconds * RATE))
+    parts = [part for sentence in sentences for part in (expected([sentence], RATE), silence)]
+    assert_same_speech(soundfile.read(name)[0], np.concatenate(parts[:-1]))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +59,7 @@ def test_text_from_anywhere_gives_the_same_speech_and_subtitles(source, encoding
     result = run(f"{source} -o out.flac --srt out.srt", data if source in ("", "-") else None)
     assert (result.stdout, result.stderr) == ("Wrote 1.8 s of speech to out.flac\n", "")
     assert_holds("out.flac")
-    assert Path("out.srt").read_text() == SRT
+    assert SRT.fullmatch(Path("out.srt").read_text())
 
 
 def test_several_files_are_spoken_in_order_and_each_ends_its_sentence():
@@ -71,7 +68,7 @@ def test_several_files_are_spoken_in_order_and_each_ends_its_sentence():
     assert run("-f a.txt -f b.txt -f - -f a.txt -o out.wav --srt out.srt", "Piped.").exit_code == 0
     spoken = ["The first has no mark", "and this is the second.", "Piped.", "The first has no mark"]
     assert Path("out.srt").read_text().splitlines()[2::4] == spoken
-    assert_holds("out.wav", spoken)
+    assert_holds_apart("out.wav", spoken, CHAPTER_PAUSE)
 
 
 def test_a_replaced_file_keeps_its_mode():
@@ -92,30 +89,16 @@ def test_the_default_voice_is_the_servers(monkeypatch):
     assert_holds("out.mp3", transcript="Ann.")
 
 
-def test_a_text_longer_than_a_request_is_spoken_whole_with_progress():
+def test_a_text_longer_than_a_request_is_spoken_whole_with_progress(monkeypatch):
+    monkeypatch.setattr("stretto.server.commands.say.LONG_TEXT", 100)
     sentences = [f"This is sentence {number}." for number in range(12)]
     text = ("\n" * (MAX_TEXT_CHARACTERS // 10)).join(sentences)
     result = run("-o out.wav --srt out.srt", text)
     assert result.exit_code == 0, result.stderr
-    assert_holds("out.wav", sentences)
+    assert_holds_apart("out.wav", sentences, PARAGRAPH_PAUSE)
     assert Path("out.srt").read_text().splitlines()[2::4] == sentences
     percents = [int(percent) for percent in re.findall(r"(\d+)% of the text", result.stderr)]
     assert percents == sorted(set(percents)) and len(percents) == 11 and percents[-1] == 100
-
-
-@pytest.mark.parametrize("unit", ["Dr. Reyes paid $3.50 for it. ", "x"])
-def test_parts_fit_a_request_and_end_with_a_sentence(unit):
-    text = unit * (250_000 // len(unit))
-    parts = list(narration.parts(text))
-    assert "".join(parts) == text and len(parts) == 3
-    assert all(len(part) <= MAX_TEXT_CHARACTERS for part in parts)
-    assert all(part.strip().endswith(unit.strip()) for part in parts)
-
-
-def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
-    times = [Timestamp(3599.9996, 3601, 0, 9), Timestamp(3601.5, 3725.25, 0, 9)]
-    cues = narration.cues("a\n\n--> b.", times)
-    assert srt(cues) == "1\n01:00:00,000 --> 01:02:05,250\na → b.\n\n"
 
 
 @pytest.mark.parametrize(
@@ -131,13 +114,16 @@ def test_a_span_spoken_in_several_segments_is_one_cue_on_one_line():
         ("Hi --srt out.wav", None, "different files"),
         ("Hi --srt missing/out.srt", None, "Cannot write missing/out.srt"),
         ("Hi --srt .", None, "not a regular file"),
+        ("Hi --loudness 18", None, "--loudness -18"),
+        ("Hi --true-peak -2", None, "needs --loudness"),
+        ("-f missing.epub", None, "Cannot read missing.epub: No such file"),
         ("", b"", "empty"),
         ("", "你好，世界。今天天气很好。".encode("gbk"), "Save it as UTF-8"),
         ("", b" " * (MAX_TEXT_BYTES + 1), "16 MiB"),
         ("--srt out.srt", f"Fine. {FAULT}", "Synthesis failed"),
         ("", f"{FAULT}{' ' * MAX_TEXT_CHARACTERS} 你好", "cannot speak"),  # before any speech
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input, words):
     files = {Path(name): name for name in ("in.txt", "out.wav", "out.srt")}
@@ -146,20 +132,6 @@ def test_a_mistake_names_its_cause_and_changes_no_file(arguments, standard_input
     result = run(f"{arguments} -o out.wav", standard_input)
     assert result.exit_code == 1 and words in result.stderr
     assert {path: path.read_text() for path in Path().iterdir()} == files
-
-
-@pytest.mark.parametrize(
-    ("written", "shown"),
-    [
-        ("# A **bold** [link](http://a.io/b).", "A bold link."),
-        ("> - <b>Tom</b>, `x_y` &amp;<br>_Ann_.", "Tom, x_y & Ann."),
-        ("| a | b |\n|---|---|", "a b"),
-        ("你好，“5 m²” < 3 * 4！", "你好，“5 m²” < 3 * 4！"),
-    ],
-)
-def test_a_cue_has_no_markup_and_keeps_its_other_characters(written, shown):
-    cue = srt(narration.cues(written, [Timestamp(0, 1, 0, len(written))]))
-    assert cue.splitlines()[2] == shown
 
 
 def test_a_language_may_name_its_region():

@@ -1,0 +1,181 @@
+"""Reads an EPUB 2 or 3: its spine in order, divided as its table of contents divides it.
+
+The file is untrusted. Nothing is extracted or fetched, and every size has a limit.
+"""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from stretto.models.text.charsets import decode_text
+from stretto.models.text.clean import without_markup
+from stretto.server.books import xhtml
+from stretto.server.books.document import Block, Document, Kind, Section
+
+MAX_DIRECTORY_BYTES = 4 * 2**20  # of the zip's list of files, which is about 40,000 of them
+MAX_INDEX_BYTES = 4 * 2**20  # of the package file, or the table of contents
+MAX_UNPACKED_BYTES = 32 * 2**20  # of all that is read; pictures and fonts are not
+CHAPTER_DEPTH = 2  # levels of the table of contents: parts and chapters, or chapters and sections
+
+_CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
+
+
+class _Item(NamedTuple):
+    path: str
+    media_type: str
+    properties: list[str]
+
+
+class _LimitedFile(io.BufferedReader):
+    """`zipfile` reads its whole directory in one call, before it can be asked for its size."""
+
+    opened = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.opened and (size or 0) > MAX_DIRECTORY_BYTES:
+            raise ValueError(f"Its list of files is over {MAX_DIRECTORY_BYTES >> 20} MiB.")
+        return super().read(size)
+
+
+class _Archive:
+    def __init__(self, file: _LimitedFile) -> None:
+        self._zip = zipfile.ZipFile(file)
+        file.opened = True
+        self._unpacked = 0
+        self.names = set(self._zip.namelist())
+
+    def text(self, name: str, limit: int = MAX_UNPACKED_BYTES) -> str:
+        if name not in self.names:
+            raise ValueError(f"It has no {name[:100]!r}.")
+        info = self._zip.getinfo(name)
+        self._unpacked += info.file_size
+        if self._unpacked > MAX_UNPACKED_BYTES:
+            raise ValueError(f"Its pages unpack to over {MAX_UNPACKED_BYTES >> 20} MiB.")
+        if info.file_size > limit:
+            raise ValueError(f"{name[:100]!r} unpacks to over {limit >> 20} MiB.")
+        # The other methods, which EPUB forbids, unpack without regard to the size that was asked.
+        is_plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if not is_plain or info.flag_bits & 1:
+            raise ValueError(f"{name[:100]!r} has a password, or is packed as no EPUB may be.")
+        with self._zip.open(info) as member:
+            data = member.read(info.file_size + 1)
+        try:
+            return decode_text(data)
+        except ValueError as error:
+            raise ValueError(f"In {name[:100]!r}: {error}") from None
+
+    def xml(self, name: str) -> Element:
+        text = self.text(name, MAX_INDEX_BYTES)
+        if "<!ENTITY" in text:
+            raise ValueError(f"{name[:100]!r} declares XML entities, which are not read.")
+        try:
+            return ElementTree.fromstring(xhtml.with_xml_entities(text).lstrip())
+        except ElementTree.ParseError as error:
+            raise ValueError(f"{name[:100]!r} is not valid XML: {error}.") from None
+
+
+def read(path: Path) -> Document:
+    """Raises `ValueError` naming the cause."""
+    try:
+        with _LimitedFile(io.FileIO(path)) as file:
+            return _book(_Archive(file))
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise ValueError("It is damaged, or is not an EPUB.") from error
+
+
+def _book(archive: _Archive) -> Document:
+    root = archive.xml(_CONTAINER).find(".//{*}rootfile[@full-path]")
+    if root is None:
+        raise ValueError(f"{_CONTAINER} names no package file.")
+    package = archive.xml(base := root.attrib["full-path"])
+    items = {
+        item.get("id"): _Item(
+            _target(base, item.get("href", ""))[0],
+            item.get("media-type", ""),
+            item.get("properties", "").split(),
+        )
+        for item in package.iterfind(".//{*}manifest/{*}item")
+    }
+    pages = []
+    for reference in package.iterfind(".//{*}spine/{*}itemref"):
+        if not (item := items.get(reference.get("idref"))):
+            raise ValueError("Its spine lists a page that its manifest does not.")
+        is_text = "html" in item.media_type or "xml" in item.media_type
+        if is_text and reference.get("linear") != "no" and "nav" not in item.properties:
+            pages.append(item.path)
+    if _encrypted(archive) & set(pages):
+        raise ValueError("It is encrypted (DRM).")
+    title, author = (_words(package.find(f".//{{*}}{name}")) for name in ("title", "creator"))
+    starts = dict(_contents(archive, list(items.values())))
+    return Document(_sections(archive, pages, starts, title), title, author)
+
+
+def _sections(
+    archive: _Archive, pages: list[str], starts: dict[tuple[str, str], str], title: str
+) -> list[Section]:
+    """With no table of contents, each page is a chapter, named by its first heading."""
+    sections = [Section(title)]
+    is_listed = not {page for page, _ in starts}.isdisjoint(pages)
+    for page in pages:
+        try:
+            parts = xhtml.read(archive.text(page))
+        except xhtml.UnfinishedError:
+            raise ValueError(f"{page[:100]!r} has a tag or comment that never ends.") from None
+        if not is_listed:
+            texts = (p.text for p in parts if isinstance(p, Block) and p.kind is Kind.HEADING)
+            sections.append(Section(without_markup(next(texts, ""))))
+        for part in ("", *parts):
+            if isinstance(part, Block):
+                sections[-1].blocks.append(part)
+            elif (page, part) in starts:
+                sections.append(Section(starts.pop((page, part))))
+    return sections
+
+
+def _contents(archive: _Archive, items: list[_Item]) -> Iterator[tuple[tuple[str, str], str]]:
+    """The page and anchor where each chapter starts, and its title."""
+    for item in items:
+        if "nav" in item.properties:
+            navs = archive.xml(item.path).findall(".//{*}nav")
+            tocs = [nav for nav in navs if "toc" in " ".join(nav.attrib.values()).split()]
+            for depth in range(1, CHAPTER_DEPTH + 1) if navs else ():
+                for entry in (tocs or navs)[0].iterfind("." + "/{*}ol/{*}li" * depth):
+                    if (link := entry.find("{*}a[@href]")) is not None:
+                        yield _target(item.path, link.attrib["href"]), _words(link)
+            return
+    for item in items:
+        if item.media_type == "application/x-dtbncx+xml":
+            ncx = archive.xml(item.path)
+            for depth in range(1, CHAPTER_DEPTH + 1):
+                for point in ncx.iterfind("{*}navMap" + "/{*}navPoint" * depth):
+                    if (link := point.find("{*}content[@src]")) is not None:
+                        label = _words(point.find("{*}navLabel"))
+                        yield _target(item.path, link.attrib["src"]), label
+            return
+
+
+def _encrypted(archive: _Archive) -> set[str]:
+    """Fonts may be, in a book that can be read."""
+    if _ENCRYPTION not in archive.names:
+        return set()
+    references = archive.xml(_ENCRYPTION).iterfind(".//{*}CipherReference")
+    return {_target("", reference.get("URI", ""))[0] for reference in references}
+
+
+def _target(base: str, link: str) -> tuple[str, str]:
+    """The archive's name for what a link in the file `base` points to, and the anchor in it."""
+    path, anchor = map(unquote, urldefrag(link))
+    return posixpath.normpath(posixpath.join(posixpath.dirname(base), path)), anchor
+
+
+def _words(element: Element | None) -> str:
+    return "" if element is None else " ".join("".join(element.itertext()).split())

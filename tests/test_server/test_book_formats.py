@@ -1,0 +1,178 @@
+"""How text, Markdown and EPUB become chapters and passages."""
+
+import random
+import zipfile
+
+import pytest
+from support import epubs
+
+from stretto.engine import InputError
+from stretto.server.books import epub, passages, plain
+from stretto.server.books.passages import CHAPTER_PAUSE, HEADING_PAUSE, PARAGRAPH_PAUSE, SCENE_PAUSE
+
+
+def chapters(document):
+    return passages.chapters(document.sections)
+
+
+def outline(document):
+    return [(title, [text for text, _ in found]) for title, found in chapters(document)]
+
+
+def texts(text):
+    return [each for _, found in outline(plain.read(text)) for each in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        ("No heading.\n\nNone at all.", ["name"]),
+        ("# One\nText.\n## Detail\nText.\n## More\nText.\n# *Two*\nText.", ["One", "Two"]),
+        ("# Book\n\n## One\n\nText.\n\n## Two\n\nText.", ["One", "Two"]),
+        (
+            "# Part 1\n## Chapter 1\nA.\n## Chapter 2\nB.\n# Part 2\nC.",
+            ["Chapter 1", "Chapter 2", "Part 2"],
+        ),
+        ("One\n===\n\nText.\n\nTwo\n===\nText.\n---\nMore.", ["One", "Two"]),
+        (
+            "For Ann.\n\nCHAPTER I. The Sea\n\nText.\n\nChapter Two\nText.",
+            ["name", "CHAPTER I. The Sea", "Chapter Two"],
+        ),
+        ("Prologue\n\nText.\n\nII.\n\nText.", ["Prologue", "II."]),
+        (
+            "第一章 出发\n\u3000\u3000天亮了。\n第二章 归来\n\u3000\u3000天黑了。",
+            ["第一章 出发", "第二章 归来"],
+        ),
+        ("Chapter 3 was long.\n\nAs told in\nChapter 4\nof it.\n\nI\nwas there.", ["name"]),
+        (
+            "# One\n```sh\n# no heading\nls\n```\n<!--\n# Nor this\n-->\n# Two\nText.",
+            ["One", "Two"],
+        ),
+        ("---\ntitle: 'Named'\nauthor: Ann\n---\nText.", ["Named"]),
+    ],
+)
+def test_chapters_of_text_and_markdown(text, titles):
+    assert [chapter.title for chapter in chapters(plain.read(text, "name"))] == titles
+
+
+@pytest.mark.parametrize("ornament", ["* * *", "---", "#", "⁂", "~ ❧ ~"])
+def test_pauses_grow_from_paragraph_to_scene_to_chapter(ornament):
+    book = chapters(plain.read(f"# One\n\nA\nb.\n\nC.\n\n{ornament}\n\nD.\n\n# Two\n\nE.\n"))
+    assert [passage for chapter in book for passage in chapter.passages] == [
+        ("# One", HEADING_PAUSE),
+        ("A\nb.", PARAGRAPH_PAUSE),
+        ("C.", SCENE_PAUSE),
+        ("D.", CHAPTER_PAUSE),
+        ("# Two", HEADING_PAUSE),
+        ("E.", 0),
+    ]
+    assert 0 < PARAGRAPH_PAUSE < SCENE_PAUSE < CHAPTER_PAUSE
+
+
+def test_paragraphs_with_no_blank_line_between_them():
+    long = "It went on and on. " * 6 + "So it did."
+    assert texts(f"{long}\nHe left.\nShe stayed.") == [long, "He left.", "She stayed."]
+    assert texts("  One ends.\nIt wraps.\n  Two.") == ["One ends.\nIt wraps.", "Two."]
+
+
+def test_an_edit_of_a_long_paragraph_changes_few_of_its_passages():
+    sentences = [f"Dr. Reyes paid ${number}.50 for it." for number in range(200)]
+    before = texts(" ".join(sentences))
+    assert " ".join(before) == " ".join(sentences)
+    assert all(text.endswith("it.") and len(text) <= passages.LONGEST for text in before)
+    for place in random.Random(0).sample(range(200), 5):
+        after = texts(" ".join([*sentences[:place], "This is new.", *sentences[place:]]))
+        assert 1 <= len(set(after) - set(before)) <= 2
+
+
+def test_a_text_with_no_marks_is_cut_all_the_same():
+    assert max(map(len, texts("x" * 5000))) <= passages.LONGEST
+    assert "".join(texts("x" * 5000)) == "x" * 5000
+
+
+def test_each_passage_repeats_the_tags_in_force():
+    ann, slow, fast = '<voice name="ann">', '<prosody rate="slow">', '<speed ratio="2"/>'
+    text = f"{ann}\n\nA. {slow}B.\n\n# C\n\nD.</voice> {fast}E.\n\n<break/>\n\nF.</speed>\n\nG."
+    assert texts(text) == [
+        f"{ann}\nA. {slow}B.",
+        f"{ann}{slow}\n# C",
+        f"{ann}{slow}\nD.</voice> {fast}E.",
+        f"{fast}<break/>\nF.</speed>",
+        "G.",
+    ]
+    with pytest.raises(InputError, match="<break>"):
+        texts('Fine.\n\nNot <break time="soon"/> fine.')
+
+
+PAGES = {
+    "cover.xhtml": '<img src="cover.jpg" alt="Cover"/>',
+    "one & two.xhtml": """<h1>1<br/>The <i>Sea</i></h1><p>It was
+        <em>cold</em>er<a epub:type="noteref" href="#n">7</a>.<![what]>
+        <span role="doc-pagebreak">12</span></p>
+        <hr/><div>Tom&nbsp;&amp; <ruby>Ann<rt>an</rt></ruby> typed &lt;break/&gt;.<script/></div>
+        <h1><a id="two"/>Land</h1><p hidden="">No.</p><p><voice name="ann">Warm.</voice></p>""",
+    "more.xhtml": "<table><tr><td>Still</td><td>warm</td></tr></table>",
+}
+FIRST = ["1", "The Sea", "It was colder.", "Tom & Ann typed &lt;break/>."]
+SECOND = ["Land", '<voice name="ann">Warm.</voice>', "Still, warm"]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_epub_is_divided_as_its_contents_say(tmp_path, version):
+    contents = {
+        "cover.xhtml": "Cover",
+        "one & two.xhtml": "I&nbsp;Sea",
+        "one & two.xhtml#two": "II",
+    }
+    document = epub.read(epubs.write(tmp_path / "a.epub", PAGES, contents, version=version))
+    assert (document.title, document.author) == ("The Harbor", "Zoë Reyes")
+    assert outline(document) == [("I Sea", FIRST), ("II", SECOND)]
+    assert chapters(document)[0].passages[2].pause == SCENE_PAUSE
+
+
+def test_with_no_contents_each_page_is_a_chapter(tmp_path):
+    document = epub.read(epubs.write(tmp_path / "a.epub", PAGES))
+    assert outline(document) == [("1", FIRST + SECOND[:2]), ("Chapter 2", SECOND[2:])]
+
+
+def locked(name):
+    return {"META-INF/encryption.xml": f'<e><CipherReference URI="{name}"/></e>'}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"files": locked("OPS/text/a.xhtml")}, "DRM"),
+        ({"files": {"OPS/text/a.xhtml": " " * (epub.MAX_UNPACKED_BYTES + 1)}}, "over 32 MiB"),
+        ({"files": {"OPS/book.opf": " " * (epub.MAX_INDEX_BYTES + 1)}}, "over 4 MiB"),
+        ({"files": {f"{n}{'x' * 60_000}": "" for n in range(80)}}, "list of files"),
+        ({"files": {"OPS/book.opf": '<!DOCTYPE p [<!ENTITY a "b">]><p>&a;</p>'}}, "entities"),
+        ({"files": {"OPS/book.opf": "<package>"}}, "not valid XML"),
+        ({"files": {"OPS/text/a.xhtml": "<p>Hi.</p>" + "<!-- <a " * 20_000}}, "never ends"),
+        ({"files": {"META-INF/container.xml": '<c><rootfile full-path="../x"/></c>'}}, "has no"),
+        ({"packing": zipfile.ZIP_BZIP2}, "packed as no EPUB"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_epub_is_refused_with_its_cause(tmp_path, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        epub.read(epubs.write(tmp_path / "a.epub", {"a.xhtml": "<p>Hi.</p>"}, **options))
+
+
+def test_an_encrypted_font_is_no_obstacle(tmp_path):
+    path = epubs.write(tmp_path / "a.epub", {"a.xhtml": "Hi."}, files=locked("OPS/font.otf"))
+    assert outline(epub.read(path)) == [("Chapter 1", ["Hi."])]
+
+
+def test_any_damage_to_an_epub_is_harmless_or_a_value_error(tmp_path):
+    path = epubs.write(tmp_path / "a.epub", PAGES, {"more.xhtml": "More"})
+    whole, rng, refused = path.read_bytes(), random.Random(0), 0
+    for _ in range(60):
+        data = bytearray(whole)
+        data[rng.randrange(len(data))] = rng.randrange(256)
+        path.write_bytes(data if rng.random() < 0.9 else data[: len(data) // 2])
+        try:
+            epub.read(path)
+        except ValueError:
+            refused += 1
+    assert refused > 20
