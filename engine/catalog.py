@@ -32,6 +32,7 @@ class Catalog:
         """`pinned` has the files of the models that stay loaded, and `specs` their specs."""
         self._discover, self._specs = discover or Collection, specs
         self._pinned = {name: set(map(Path.resolve, files)) for name, files in pinned.items()}
+        self.default = next(iter(pinned), None)
         self._combinations: dict[str, Entry] = {}
         self._reported: set[str] = set()
         # A request for a model that has not changed never waits for a scan.

@@ -99,8 +99,8 @@ class ModelManager:
 
         self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
         speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
-        files = {name: speakers[name].spec.files if name in speakers else () for name in models}
-        self.catalog = Catalog(discover, files, given)
+        files = {name: model.spec.files for name, model in speakers.items()}
+        self.catalog = Catalog(discover, files | dict.fromkeys(self.recognisers, ()), given)
         decodings = {
             name: each.decoding for name, each in self.recognisers.items() if each.decoding
         }

@@ -25,8 +25,6 @@ FAMILY = "gpt-sovits"
 CONFIG_KEYS = {GPT: "gpt_path", SOVITS: "sovits_path"}
 BASE_FOLDERS = {"gpt_sovits", "gpt-sovits", "pretrained_models"}
 ARCHIVES = (".zip", ".7z", ".rar")
-VERSION_IN_FOLDER = re.compile(r"(?:(?:gpt|sovits).*[ _-])?(v\d\w*)")
-SPELLINGS = {version.lower(): version for version in naming.VERSIONS}
 # A checkpoint begins with the names of its tensors, and these are in no other model's.
 OWN_TENSORS = {GPT: re.compile(rb"ar_audio_embedding"), SOVITS: re.compile(rb"enc_p\.mrte|cfm\.")}
 NAMES_BYTES = 2**20
@@ -133,7 +131,10 @@ def _trainings(
     """The one that a bare name should mean comes first."""
     groups: dict[tuple[str | None, str], Training] = {}
     for path in sorted(weights, key=lambda path: (path.lower().endswith(GPT), _saved(path)))[::-1]:
-        name, version = naming.experiment_of(Path(path).name)[0], _version(home.relative(path))
+        name, version = (
+            naming.experiment_of(Path(path).name)[0],
+            naming.stated_version(home.relative(path)),
+        )
         training = groups.setdefault((version, folded(name)), Training(name, version))
         training.epochs.setdefault(Path(path).suffix.lower(), []).append(path)
     trainings = list(groups.values())
@@ -269,12 +270,6 @@ def _with_distinct_names(found: dict[Home, Found], problems: list[str]) -> dict[
 def _saved(path: str) -> tuple[tuple[int, int], int]:
     """Orders a training's files. Of two copies, the one in a subfolder is the spare."""
     return naming.experiment_of(path.rpartition(os.sep)[2])[1], -len(path)
-
-
-def _version(relative: str) -> str | None:
-    stated = map(VERSION_IN_FOLDER.fullmatch, reversed(path_parts(relative)[:-1]))
-    version = next((match[1] for match in stated if match), naming.folder_version(relative))
-    return version and SPELLINGS.get(version, version)
 
 
 def _put_a_whole_file_first(epochs: list[str], problems: list[str]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 
 from stretto.models.errors import LoadError, first_line, require_extra
 from stretto.models.gpt_sovits.naming import folded, path_parts
-from stretto.models.text.charsets import decode_text
 
 MOST_BYTES = 2**20
-# The tools that write these files leave the encoding to Windows.
-CODE_PAGES = ("gb18030", "cp932", "cp950", "cp949")
+# The tools that write these files leave the encoding to Windows. They are too short for a
+# detector, but they name files, and only the right code page spells those names.
+CODE_PAGES = ("gb18030", "cp932", "cp950", "cp949", "cp1252")
 LANGUAGES = {
     **dict.fromkeys(("中文", "汉语", "中英混合", "chinese", "zh", "all_zh"), "zh"),
     **dict.fromkeys(("英文", "英语", "english", "en"), "en"),
@@ -110,17 +110,19 @@ def _readings(path: Path) -> Iterator[tuple[str, bool]]:
     if len(data) > MOST_BYTES:
         raise LoadError(f"It is larger than {MOST_BYTES // 2**20} MiB.")
     try:
-        yield decode_text(data), True
-    except ValueError:
+        yield data.decode(json.detect_encoding(data)).lstrip("\ufeff"), True
+    except UnicodeError:
         for encoding in CODE_PAGES:
             with suppress(UnicodeError):
                 yield data.decode(encoding), False
 
 
 def _is_borne_out(text: str, file_names: set[str]) -> bool:
-    """A wrong code page would not spell a file's name or a language's, or have common hanzi."""
+    """A wrong code page would not spell a file's name or a language's, or look right."""
     text = text.casefold()
     if any(not known.isascii() and known in text for known in (*LANGUAGES, "简介", *file_names)):
+        return True
+    if not re.search(r"[^\0-\x7f]{2}|[\u3000-\U0010ffff]", text):  # a Western text's accents
         return True
     is_common = len(text.encode("gb2312", "ignore").decode("gb2312")) == len(text)
     return is_common and bool(re.search(r'"(all_)?zh"', text))

@@ -9,7 +9,7 @@ from stretto.models.checkpoints import hub
 from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError, blaming
 from stretto.models.gpt_sovits.checkpoint import read_version
-from stretto.models.gpt_sovits.collection import character_in, discover  # noqa: F401
+from stretto.models.gpt_sovits.collection import character_in
 from stretto.models.gpt_sovits.configs import read_inference
 from stretto.models.gpt_sovits.naming import (
     BASE_FILES,
@@ -17,8 +17,8 @@ from stretto.models.gpt_sovits.naming import (
     INSIDE_UPSTREAM,
     SOVITS,
     base_in,
-    folder_version,
     path_parts,
+    stated_version,
 )
 from stretto.models.gpt_sovits.naming import BASE_PAIRS as BASE_PAIRS
 from stretto.models.source import Source
@@ -154,5 +154,6 @@ def _t2s_version(path: Path) -> str:
         saved_in = contents["config"]["train"]["half_weights_save_dir"]
     except (KeyError, TypeError):
         saved_in = ""
-    stated = (folder_version(each) for each in (str(path.absolute()), f"{saved_in}/{path.name}"))
+    folders = (path.absolute().parent.name, saved_in)
+    stated = (stated_version(f"{folder}/{path.name}") for folder in folders)
     return next((version for version in stated if version and version != "v1"), "v2")

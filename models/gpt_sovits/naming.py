@@ -29,6 +29,7 @@ VERSIONS = ("v2ProPlus", "v2Pro", "v4", "v3", "v2", "v1")  # the latest to be pu
 
 # These match folded names.
 TRAINING_FOLDER = re.compile(r"(?:gpt|sovits)_weights(?:_(v\d\w*))?")  # with no suffix, v1's
+VERSION_FOLDER = re.compile(r"(?:(?:gpt|sovits).*[ _-])?(v[1-4]|v2pro|v2proplus)")
 # The other files on the hub: discriminators, the v4 vocoder and the speaker model.
 PUBLISHED_PART = re.compile(r"s2d(\d+k|v2\w*)\.pth|vocoder\.pth|pretrained_eres2net.*")
 SNAPSHOT = re.compile(r"[gd]_\d+\.pth|epoch=\d+-step=\d+.*\.ckpt")
@@ -74,6 +75,13 @@ def folder_version(path: str) -> str | None:
     """The version that training saves in the folder of a file, in lower case."""
     matches = map(TRAINING_FOLDER.fullmatch, reversed(path_parts(path)[:-1]))
     return next((match[1] or "v1" for match in matches if match), None)
+
+
+def stated_version(path: str) -> str | None:
+    """Likewise, also where a person has named a folder `v4` or `GPT_v4`, and as it is published."""
+    matches = map(VERSION_FOLDER.fullmatch, reversed(path_parts(path)[:-1]))
+    version = next((match[1] for match in matches if match), folder_version(path))
+    return next((known for known in VERSIONS if known.lower() == version), version)
 
 
 def experiment_of(file_name: str) -> tuple[str, tuple[int, int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fastapi import APIRouter
+from starlette.responses import JSONResponse
 
 from stretto.engine import Engine, ModelInfo
 from stretto.models.errors import UnknownNameError
@@ -15,12 +16,13 @@ def routes(engine: Engine) -> APIRouter:
     router = APIRouter()
 
     @router.get("/v1/models")
-    async def models() -> dict[str, object]:
+    async def models() -> JSONResponse:
         """The models that `model` can name. The first of each task is its default."""
-        return {"object": "list", "data": [_entry(model) for model in await engine.models()]}
+        entries = [_entry(model) for model in await engine.models()]
+        return JSONResponse({"object": "list", "data": entries})
 
     @router.get("/v1/models/{model:path}")
-    async def one_model(model: str) -> dict[str, object]:
+    async def one_model(model: str) -> JSONResponse:
         """One entry of that list. OpenAI's names mean the first of their task."""
         if not model:  # the list's path, with a slash at its end
             return await models()
@@ -28,14 +30,14 @@ def routes(engine: Engine) -> APIRouter:
         name = model_named(engine, model, OPENAI_RECOGNISERS if transcribes else OPENAI_SPEAKERS)
         for each in known:
             if each.name == name or (name is None and each.transcribes == transcribes):
-                return _entry(each)
+                return JSONResponse(_entry(each))
         raise UnknownNameError.among("model", model, (each.name for each in known))
 
     @router.get("/v1/audio/models")
-    async def audio_models() -> dict[str, object]:
+    async def audio_models() -> JSONResponse:
         """The speech models, in Open WebUI's shape."""
         names = [model.name for model in await engine.models() if not model.transcribes]
-        return {"models": [{"id": name, "name": name} for name in names]}
+        return JSONResponse({"models": [{"id": name, "name": name} for name in names]})
 
     return router
 

@@ -27,6 +27,8 @@ def routes(engine: Engine, store: VoiceStore) -> APIRouter:
     @router.get(ROUTE)
     def list_voices() -> Response:
         """The built-in voice, then the others by name."""
+        if store.catalog:
+            from_thread.run(store.catalog.refresh)
         return JSONResponse({"voices": [_shown(entry) for entry in (BUILT_IN, *store.entries())]})
 
     @router.post(ROUTE)

@@ -45,7 +45,7 @@ class DroppedFiles:
         self._pairs = FileCache(_pairs, 1, seconds=FOLDER_SECONDS)
         self._listing = threading.Lock()
         self._clips = clip_cache()
-        self._transcripts = FileCache(_transcript, 1024)
+        self._transcripts = FileCache(read_transcript, 1024)
 
     def entries(self) -> Iterator[fields.Entry]:
         for pair in self._listed().values():
@@ -70,7 +70,7 @@ class DroppedFiles:
         raise InputError(f"{path.name!r} {OUTSIDE}.")
 
 
-def _transcript(path: Path) -> str:
+def read_transcript(path: Path) -> str:
     return fields.checked_transcript(read_file(path, fields.MAX_TRANSCRIPT_BYTES))
 
 

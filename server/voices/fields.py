@@ -29,7 +29,7 @@ class Entry:
 
     name: str
     created_at: int  # Unix time
-    source: Literal["upload", "file", "built_in"]
+    source: Literal["upload", "file", "character", "built_in"]
 
     @property
     def id(self) -> str:

@@ -1,4 +1,4 @@
-"""The voices in one folder: uploads, and files that were dropped in."""
+"""The voices that have names: uploads, files dropped in their folder, and characters'."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from stretto.engine import Catalog
 from stretto.models.audio.clips import decode_clip
 from stretto.models.errors import InputError, UnknownNameError
 from stretto.models.voice import Voice
 from stretto.server.files import replacing
 from stretto.server.voices import archive, fields
 from stretto.server.voices.cache import CLIP_BYTES, FileCache
+from stretto.server.voices.characters import Characters, Member, members, voice_of
 from stretto.server.voices.confined import children
 from stretto.server.voices.dropped import DroppedFiles, warn_once
 from stretto.server.voices.fields import DEFAULT, Entry, voice_id
 
 MAX_UPLOADS = 1000
-MAX_NAMES_IN_MESSAGE = 50
 LOCK_SECONDS = 30
 
 
@@ -44,7 +45,11 @@ class VoiceStore:
     Writers take a lock. Readers need none, because an upload is one file, renamed into place.
     """
 
-    def __init__(self, folder: Path, max_uploads: int = MAX_UPLOADS) -> None:
+    def __init__(
+        self, folder: Path, max_uploads: int = MAX_UPLOADS, catalog: Catalog | None = None
+    ) -> None:
+        self.catalog = catalog
+        self._characters = catalog and Characters(catalog)
         self._uploads = folder / ".uploads"
         self._max_uploads = max_uploads
         self._dropped = DroppedFiles(folder)
@@ -52,7 +57,10 @@ class VoiceStore:
         self._voices = FileCache(archive.read_voice, CLIP_BYTES, lambda v: v.clip.samples.nbytes)
 
     def entries(self) -> list[Entry]:
-        """Sorted by name, without the built-in voice. An upload hides a file of the same name."""
+        """Sorted by name, without the built-in voice.
+
+        An upload hides a file of the same name, and either hides a character's voice.
+        """
         listed = {entry.id: entry for entry in self._dropped.entries()}
         for identity in self._upload_ids():
             if hidden := listed.pop(identity, None):
@@ -64,6 +72,9 @@ class VoiceStore:
                 continue
             except archive.UnreadableError as problem:
                 warn_once(f"The stored voice {identity} {problem}.")
+        for entry in self._characters.entries() if self._characters else ():
+            if listed.setdefault(entry.id, entry) is not entry:
+                warn_once(f"The stored voice {entry.name!r} hides a character of the same name.")
         return sorted(listed.values(), key=lambda entry: (entry.name.casefold(), entry.name))
 
     def names(self) -> list[str]:
@@ -71,8 +82,11 @@ class VoiceStore:
 
     def __contains__(self, name: str) -> bool:
         """True of a damaged voice too, so that asking for it is an error and not another voice."""
-        identity = voice_id(name)
-        return self._is_uploaded(identity) or self._dropped.find(identity) is not None
+        return self._is_stored(voice_id(name)) or self._character(name) is not None
+
+    def character_like(self, name: str) -> str | None:
+        """The one character's voice that differs from a name only in case."""
+        return self._characters.like(name) if self._characters else None
 
     def get(self, name: str) -> Voice:
         identity = voice_id(name)
@@ -86,6 +100,8 @@ class VoiceStore:
             raise InputError(f"The stored voice {name!r} {problem}.", "voice") from problem
         except InputError as problem:
             raise InputError(f"The voice {name!r} cannot be used. {problem}", "voice") from None
+        if member := self._character(name):
+            return voice_of(member)
         raise self._unknown(name)
 
     def create(
@@ -133,6 +149,9 @@ class VoiceStore:
                 "Only uploads can be deleted here: remove the file instead."
             )
             raise ConflictError(message, "voice", "voice_protected")
+        if member := self._character(name):
+            message = f"This voice is a clip of the model {member.model!r}. Only uploads can be"
+            raise ConflictError(f"{message} deleted here.", "voice", "voice_protected")
         raise self._unknown(name)
 
     def require_room_for(self, name: str) -> None:
@@ -144,6 +163,12 @@ class VoiceStore:
         if len(self._upload_ids()) >= self._max_uploads:
             message = f"The limit of {self._max_uploads} uploaded voices is reached. Delete one."
             raise ConflictError(message, None, "voice_limit_reached")
+
+    def _is_stored(self, identity: str) -> bool:
+        return self._is_uploaded(identity) or self._dropped.find(identity) is not None
+
+    def _character(self, name: str) -> Member | None:
+        return self._characters.find(name) if self._characters else None
 
     def _path(self, identity: str) -> Path:
         return self._uploads / f"{identity}.zip"
@@ -166,10 +191,10 @@ class VoiceStore:
             ) from None
 
     def _unknown(self, name: str) -> UnknownNameError:
-        known = [DEFAULT, *self.names()]
-        if (more := len(known) - MAX_NAMES_IN_MESSAGE) > 0:
-            known[MAX_NAMES_IN_MESSAGE:] = [f"and {more} more at /v1/audio/voices"]
-        return UnknownNameError.among("voice", name, known)
+        if member := self._character(name.partition("/")[0]):  # a character's unknown emotion
+            own = members(member.model, member.entry)
+            return UnknownNameError.among("voice", name, (each.name for each in own))
+        return UnknownNameError.among("voice", name, [DEFAULT, *self.names()])
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

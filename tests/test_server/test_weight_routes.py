@@ -1,66 +1,76 @@
-"""Which model a client's path to a weights file chooses."""
+"""Which file a client's path to a half chooses."""
 
 import asyncio
-from pathlib import Path
-from types import SimpleNamespace
+import shutil
 
 import pytest
+from support.collecting import FineTune, collection_engine, notes, write
 
-from stretto.engine import InputError, ModelInfo
-from stretto.models.gpt_sovits.checkpoint import read_sovits
+from stretto.engine import InputError
 from stretto.server.routes.api_v2.weights import Selection
 
 
-def fine_tune(name, suffix):
-    files = (f"GPT_weights{suffix}/{name}-e15.ckpt", f"SoVITS_weights{suffix}/{name}_e8_s96.pth")
-    return ModelInfo(name + suffix, False, tuple(map(Path, files)), "gpt-sovits", True)
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory, checkpoint):
+    root = tmp_path_factory.mktemp("upstream")
+    for name, end in (("ann", "_v2"), ("bo", "_v2"), ("bo", "_v2Pro"), ("cy", "")):
+        for epoch in (5, 15):
+            files = (
+                f"GPT_weights{end}/{name}-e{epoch}.ckpt",
+                f"SoVITS_weights{end}/{name}_e{epoch}_s9.pth",
+            )
+            write(root, *files, note=f"{name}{end}:{epoch}")
+    for name in ("Di", "Ed"):
+        write(root, f"{name}/model.ckpt", f"{name}/model.pth", note=name)
+    write(root, "GPT_SoVITS/pretrained_models/s1v3.ckpt", "Half/h.ckpt", "Real/real.ckpt")
+    shutil.copy(next(checkpoint("tiny").rglob("*.pth")), root / "Real/real.pth")
+    write(root.parent, "pinned/gpt.ckpt", "pinned/sovits.pth")
+    spec = f"{root.parent}/pinned/gpt.ckpt,{root.parent}/pinned/sovits.pth"
+    return collection_engine(root, pinned=FineTune(spec, []))
 
 
-MODELS = [
-    fine_tune("cy", ""),
-    fine_tune("ann", "_v2"),
-    *(fine_tune("bo", v) for v in ("_v2", "_v2Pro")),
-]
+def chosen(engine, **paths):
+    async def choose():
+        selection = Selection(engine)
+        for half, path in paths.items():
+            await selection.choose(half, path)
+        return notes((await engine.catalog.find(await selection.model_for(None))).files)
 
-
-def chosen(half, path, models=MODELS):
-    selection = Selection(SimpleNamespace(models=lambda: asyncio.sleep(0, models)))
-    asyncio.run(selection.choose(half, path))
-    return asyncio.run(selection.current())
-
-
-@pytest.mark.parametrize(
-    ("half", "path", "name"),
-    [
-        ("gpt", "ann-e15.ckpt", "ann_v2"),
-        ("gpt", "/home/me/models/ann-e15.ckpt", "ann_v2"),
-        ("gpt", "GPT_weights/cy-e15.ckpt", "cy"),
-        ("gpt", r"d:\tts\gpt_weights_v2pro\bo-e15.ckpt", "bo_v2Pro"),
-        ("sovits", "SoVITS_weights_v2Pro/old/bo_e8_s96.pth", "bo_v2Pro"),
-        ("sovits", "bo_v2Pro", "bo_v2Pro"),
-    ],
-)
-def test_a_path_from_another_machine_finds_its_model(half, path, name):
-    assert chosen(half, path) == name
+    return asyncio.run(choose())
 
 
 @pytest.mark.parametrize(
-    ("half", "path"),
+    ("paths", "halves"),
     [
-        ("gpt", "GPT_weights_v4/ann-e15.ckpt"),
-        ("gpt", "GPT_weights/ann-e15.ckpt"),
-        ("gpt", "GPT_weights_v2/cy-e15.ckpt"),
-        ("sovits", r"D:\SoVITS_weights_v2ProPlus\bo_e8_s96.pth"),
+        ({"gpt": "ann-e5.ckpt"}, ("ann_v2:5", "sovits")),
+        ({"gpt": "/home/me/models/ann-e15.ckpt"}, ("ann_v2:15", "sovits")),
+        ({"sovits": "SoVITS_weights/cy_e5_s9.pth"}, ("gpt", "cy:5")),
+        ({"gpt": r"d:\tts\gpt_weights_v2pro\bo-e5.ckpt"}, ("bo_v2Pro:5", "sovits")),
+        ({"sovits": "SoVITS_weights_v2/old/bo_e15_s9.pth"}, ("gpt", "bo_v2:15")),
+        ({"gpt": "ann-e5.ckpt", "sovits": "x/ed/model.pth"}, ("ann_v2:5", "Ed")),
+        ({"sovits": "bo-v2", "gpt": "di"}, ("Di", "bo_v2:15")),
+        ({"gpt": "GPT_SoVITS/pretrained_models/s1v3.ckpt"}, ("s1v3", "sovits")),
+        ({"gpt": "Half", "sovits": "Half"}, ("h",)),
+        ({"gpt": "GPT_weights_v2/real.ckpt"}, ("real", "sovits")),
     ],
 )
-def test_a_file_of_another_version_is_refused(half, path):
-    with pytest.raises(InputError, match="folder is for v"):
-        chosen(half, path)
+def test_each_route_chooses_the_file_named_and_leaves_the_other_half(engine, paths, halves):
+    assert chosen(engine, **paths) == halves
 
 
-def test_files_outside_upstreams_folders_have_the_version_of_their_tensors(checkpoint):
-    sovits = next(checkpoint("tiny").rglob("*.pth"))
-    models = [ModelInfo("loose", False, (Path("ann.ckpt"), sovits), "gpt-sovits", True)]
-    assert chosen("gpt", f"GPT_weights_{read_sovits(sovits).version}/ann.ckpt", models) == "loose"
-    with pytest.raises(InputError, match="These have it: loose"):
-        chosen("gpt", "GPT_weights_v2ProPlus/ann.ckpt", models)
+@pytest.mark.parametrize(
+    ("paths", "reason"),
+    [
+        ({"gpt": "GPT_weights_v4/ann-e15.ckpt"}, "folder is for v4.* only for v2"),
+        ({"gpt": "GPT_weights/ann-e15.ckpt"}, "folder is for v1"),
+        ({"sovits": r"D:\SoVITS_weights_v2ProPlus\bo_e5_s9.pth"}, "folder is for v2proplus"),
+        ({"gpt": "GPT_weights_v2ProPlus/real.ckpt"}, "only for v2"),
+        ({"gpt": "model.ckpt"}, "Several gpt files.*Di/model.ckpt, Ed/model.ckpt"),
+        ({"gpt": "ann-e6.ckpt"}, "No model here has that gpt file.*ann-e5.ckpt"),
+        ({"gpt": "cy_e5_s9.pth"}, "No model here"),
+        ({"sovits": "/"}, "No model here"),
+    ],
+)
+def test_a_path_that_does_not_name_one_known_file_is_refused(engine, paths, reason):
+    with pytest.raises(InputError, match=reason):
+        chosen(engine, **paths)

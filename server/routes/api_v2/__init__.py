@@ -21,7 +21,7 @@ from stretto.server.voices.paths import ClipFolders
 PATHS = ("/", "/tts", "/set_gpt_weights", "/set_sovits_weights", "/set_refer_audio", "/control")
 SUCCESS = {"message": "success"}
 
-WeightsPath = Annotated[str, Query(description="A served model's file, or its name.")]
+WeightsPath = Annotated[str, Query(description="A served model's file of any epoch, or its name.")]
 ClipPath = Annotated[str, Query(description="A clip in --voices or a --clip-dir.")]
 
 
@@ -53,8 +53,15 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
     async def tts(fields: TtsFields) -> Response:
         """Speak a text in the voice of a clip on the server, or in a stored voice."""
         fields.check()
-        model = model_named(engine, fields.model) or await selection.current()
-        request = fields.request(model, await fields.voice(voices, folders))
+        try:
+            voice = await fields.voice(voices, folders)
+        except InputError as error:
+            if error.param != "ref_audio_path":
+                raise
+            await voices.refresh()  # It may name a character that has only now been added.
+            voice = await fields.voice(voices, folders)
+        model = model_named(engine, fields.model) or await selection.model_for(voice)
+        request = fields.request(model, voice)
         return AudioResponse(
             engine, request, MEDIA[fields.media_type], chunked=bool(fields.streaming_mode)
         )
@@ -69,19 +76,19 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
         if fields.ref_audio_path or not fields.speaker:
             return await tts(fields)
         voice = await voices.voice(fields.speaker)
-        model = model_named(engine, fields.model) or await selection.current()
+        model = model_named(engine, fields.model) or await selection.model_for(voice)
         request = Request(text=fields.text, model=model, voice=voice, stream=fields.streaming)
         return AudioResponse(engine, request, Wav, chunked=fields.streaming)
 
     @router.get("/set_gpt_weights")
     async def set_gpt_weights(weights_path: WeightsPath = "") -> dict[str, str]:
-        """Make the model that has this file, or this name, the one that later requests get."""
+        """Choose the GPT half that later requests get: this file, or this model's."""
         await selection.choose("gpt", weights_path)
         return SUCCESS
 
     @router.get("/set_sovits_weights")
     async def set_sovits_weights(weights_path: WeightsPath = "") -> dict[str, str]:
-        """The same, by the SoVITS file."""
+        """The same for the SoVITS half."""
         await selection.choose("sovits", weights_path)
         return SUCCESS
 
@@ -95,9 +102,12 @@ def routes(engine: Engine, voices: VoiceNames, folders: ClipFolders) -> APIRoute
         return SUCCESS
 
     @router.get("/speakers")
-    def speakers() -> list[dict[str, str]]:
-        """The stored voices, as SillyTavern lists them."""
-        return [{"name": name, "voice_id": name} for name in voices.store.names()]
+    async def speakers() -> Response:
+        """The stored voices and the characters', as SillyTavern lists them."""
+        await voices.refresh()
+        return await asyncio.to_thread(
+            lambda: json_response(200, [{"name": n, "voice_id": n} for n in voices.store.names()])
+        )
 
     @router.api_route("/control", methods=["GET", "POST"], include_in_schema=False)
     async def control() -> None:

@@ -1,20 +1,39 @@
-"""The model that api_v2's requests get, which its weight routes choose among the known ones."""
+"""The model that api_v2's requests get, whose halves its weight routes choose one at a time."""
 
 from __future__ import annotations
 
 import asyncio
-import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from stretto.engine import Engine, InputError, LoadError, ModelInfo
-from stretto.models.gpt_sovits.checkpoint import read_sovits
+from stretto.engine import Engine, InputError, LoadError, ModelInfo, Voice
+from stretto.models.catalog import Collection
+from stretto.models.errors import some
+from stretto.models.gpt_sovits.checkpoint import read_version
+from stretto.models.gpt_sovits.collection import FAMILY
+from stretto.models.gpt_sovits.naming import (
+    BASE_FILES,
+    GPT,
+    SOVITS,
+    folded,
+    folder_version,
+    path_parts,
+    shared_ending,
+)
+from stretto.server.names import DefaultVoice, character_of
 from stretto.server.voices.cache import FileCache
+from stretto.server.voices.paths import MAX_PATH_CHARACTERS
 
-FAMILY = "gpt-sovits"
 Half = Literal["gpt", "sovits"]
-HALVES: tuple[Half, ...] = ("gpt", "sovits")  # in the order of a model's files
-VERSION_FOLDER = re.compile(r"(?:gpt|sovits)_weights(?:_(v\d\w*))?")  # with no suffix, v1's
+SUFFIXES: dict[Half, str] = {"gpt": GPT, "sovits": SOVITS}  # in the order of a model's files
+
+
+class Known(NamedTuple):
+    """A file that a client may choose."""
+
+    file: Path
+    sovits: Path | None  # of its model, which shows the version
 
 
 class Selection:
@@ -22,77 +41,97 @@ class Selection:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._chosen: dict[Half, Path | None] = {}  # None is the base of the other's version
         self._name: str | None = None
-        self._paths: dict[Half, str] = {}
         self._stored_versions = FileCache(_stored_version, 1024)
 
-    async def current(self) -> str | None:
-        """Until one is chosen, the first GPT-SoVITS. With none, the first that can clone."""
-        if self._name is not None:
+    async def model_for(self, voice: Voice | None) -> str | None:
+        """A character's own, or else the chosen halves, or else the first GPT-SoVITS."""
+        if (own := character_of(voice)) and not (self._chosen and isinstance(voice, DefaultVoice)):
+            return own
+        if self._name:
             return self._name
-        models = [model for model in await self._engine.models() if model.clones]
-        self._name = self._name or next((m.name for m in models if m.family == FAMILY), None)
-        return self._name or next((model.name for model in models), None)
+        models = [model for model in await self._engine.models(refresh=False) if model.clones]
+        if first := next((model for model in models if model.family == FAMILY), None):
+            return first.name
+        return models[0].name if models and voice is None else None
 
     async def choose(self, half: Half, path: str) -> None:
         if not path:
             raise InputError(f"{half} weight path is required")
+        if len(path) > MAX_PATH_CHARACTERS:
+            raise InputError(f"The path is longer than {MAX_PATH_CHARACTERS} characters.")
         models = [model for model in await self._engine.models() if model.family == FAMILY]
-        models = [model for model in models if len(model.files) == len(HALVES)]
-        alike = [model for model in models if _likeness(model, half, path)]
+        file = await asyncio.to_thread(self._find, half, path, models)
+        chosen = {**(self._chosen or _halves(models[0].files if models else ())), half: file}
+        if not (files := [each for name in SUFFIXES if (each := chosen.get(name))]):
+            raise InputError(f"That model has no {half} file. Choose its other half first.")
+        self._chosen, self._name = chosen, self._engine.catalog.combine(FAMILY, files)
+
+    def _find(self, half: Half, path: str, models: list[ModelInfo]) -> Path | None:
+        """Clients keep the paths of the machine they were set up for, and AstrBot lower-cases them.
+
+        So the file is the one whose path ends in most of the same parts.
+        """
+        named = [model for model in models if folded(model.name) == folded(path)]
+        if named := [model for model in named if model.name == path or len(named) == 1]:
+            return _halves(named[0].files).get(half)
+        theirs, known = (
+            path_parts(path),
+            list(_known(half, models, self._engine.catalog.collection)),
+        )
+        alike = [each for each in known if [folded(each.file.name)] == theirs[-1:]]
         if not alike:
-            known = ", ".join(f"{m.name} ({_file(m, half).name})" for m in models)
-            raise InputError(f"No model here has that {half} file. Known: {known or 'none'}.")
-        if wanted := _folder_version(path):
-            versions = {m.name: await asyncio.to_thread(self._version, m, half) for m in alike}
-            alike = [model for model in alike if versions[model.name] == wanted]
-            if not alike:
-                known = ", ".join(f"{name} ({version})" for name, version in versions.items())
-                message = f"The path's folder is for {wanted[:40]}, and no such model here has"
-                raise InputError(f"{message} that {half} file. These have it: {known}.")
-        self._paths[half] = path
+            listed = some(dict.fromkeys(each.file.name for each in known)) or "none"
+            raise InputError(f"No model here has that {half} file. Known: {listed}.")
+        if wanted := folder_version(path):
+            versions = [self._version(each) or wanted for each in alike]
+            if wanted not in versions:
+                message = f"The path's folder is for {wanted[:40]}, and that {half} file is here"
+                raise InputError(f"{message} only for {some(dict.fromkeys(versions))}.")
+            alike = [each for each, v in zip(alike, versions, strict=True) if v == wanted]
+        likeness = {each.file: _likeness(each.file, path) for each in alike}
+        best = [file for file, amount in likeness.items() if amount == max(likeness.values())]
+        if len({file.resolve() for file in best}) > 1 and theirs[-1] not in BASE_FILES:
+            endings = some("/".join(file.parts[-likeness[file][0] - 1 :]) for file in best)
+            raise InputError(f"Several {half} files match that path. Write one of: {endings}.")
+        return best[0]
 
-        def fit(model: ModelInfo) -> tuple[int, int, bool]:
-            """Models can share one half, and then the other half decides."""
-            both = sum(_likeness(model, *chosen) for chosen in self._paths.items())
-            return _likeness(model, half, path), both, model.name == self._name
+    def _version(self, known: Known) -> str | None:
+        """What the file's own folder says, or else its model's tensors."""
+        stated = folder_version(str(known.file))
+        return stated or (known.sovits and self._stored_versions(known.sovits)) or None
 
-        self._name = max(alike, key=fit).name
 
-    def _version(self, model: ModelInfo, half: Half) -> str:
-        """What the file's own folder says, or else the model's tensors."""
-        named = _folder_version(str(_file(model, half).absolute()))
-        return named or self._stored_versions(_file(model, "sovits"))
+def _known(half: Half, models: list[ModelInfo], collection: Collection) -> Iterator[Known]:
+    for model in models:
+        halves, entry = _halves(model.files), collection.models.get(model.name)
+        epochs = (file for file in entry.epochs if _is(half, file)) if entry else ()
+        for file in filter(None, dict.fromkeys([halves.get(half), *epochs])):
+            yield Known(file.absolute(), file if half == "sovits" else halves.get("sovits"))
+    yield from (Known(file, None) for file in collection.base_files if _is(half, file))
+
+
+def _halves(files: Sequence[Path]) -> dict[Half, Path | None]:
+    if len(files) == len(SUFFIXES):
+        return dict(zip(SUFFIXES, files, strict=True))
+    return {half: file for half in SUFFIXES for file in files if _is(half, file)}
+
+
+def _is(half: Half, file: Path) -> bool:
+    return file.name.lower().endswith(SUFFIXES[half])
+
+
+def _likeness(file: Path, path: str) -> tuple[int, int]:
+    """The parts that two paths end in, and then those that are in the same case too."""
+    spelled = path.replace("\\", "/").split("/")
+    return shared_ending(path_parts(str(file)), path_parts(path)), shared_ending(
+        file.parts, spelled
+    )
 
 
 def _stored_version(sovits: Path) -> str:
     try:
-        return read_sovits(sovits).version.casefold()
+        return read_version(sovits).casefold()
     except LoadError:
-        return "cannot be loaded"
-
-
-def _folder_version(path: str) -> str | None:
-    """The version that upstream's training saves in the path's folder, in lower case."""
-    matches = map(VERSION_FOLDER.fullmatch, reversed(_parts(path)[:-1]))
-    return next((match[1] or "v1" for match in matches if match), None)
-
-
-def _file(model: ModelInfo, half: Half) -> Path:
-    return model.files[HALVES.index(half)]
-
-
-def _parts(path: str) -> list[str]:
-    return path.casefold().replace("\\", "/").split("/")
-
-
-def _likeness(model: ModelInfo, half: Half, path: str) -> int:
-    """How many parts a client's path ends in that the model's does too.
-
-    Clients keep the paths of the machine they were set up for, and AstrBot lower-cases them.
-    """
-    if path.casefold() == model.name.casefold():
-        return 1000
-    theirs, ours = _parts(path), _parts(str(_file(model, half).absolute()))
-    pairs = zip(reversed(theirs), reversed(ours), strict=False)
-    return next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(theirs), len(ours)))
+        return "a model that cannot be loaded"
