@@ -59,11 +59,12 @@ def paged_attention(
 
     `q`, `k` and `v` are `[row, position, head, dim]`, one page to a row, and may be views of one
     packed projection. `table[row]` lists the sequence's pages. A row of `spans` is (its own page's
-    index there, horizon, origin, kept). It sees the positions before its horizon, those that other
-    rows are writing included. A row whose horizon is 0 touches no page, and gets zeros.
+    index there, horizon, kept, origin, scratch). It sees the positions before its horizon, those
+    that other rows are writing included. A row whose horizon is 0 touches no page, and gets zeros.
 
-    In each page, keys and then values start at element `origin + kept * place`, a multiple of
-    `dim`. So with `kept` 0, layers with different places overwrite each other, in a smaller page.
+    In the first `kept` pages, keys and then values start at element `origin + place`. In the rest
+    they start at `scratch`, so layers overwrite each other there, in a smaller page. Both starts
+    are multiples of `dim`.
 
     With `probes`, `[row, position, head, width]`, and `marks`, `[positions, width]`, each product
     of a query and the key at position j gains `probe @ marks[j]` before it is scaled.
@@ -89,18 +90,19 @@ def _twin(
         return cells.view(2, size, heads, dim)
 
     sights = []
-    for row, (own, horizon, origin, kept) in enumerate(spans.tolist()):
-        addresses, start = table[row, : -(-horizon // size)].tolist(), origin + kept * place
-        sights.append((addresses, horizon, start))
+    for row, (own, horizon, kept, origin, scratch) in enumerate(spans.tolist()):
+        addresses = table[row, : -(-horizon // size)].tolist()
+        pages = [(at, origin + place if n < kept else scratch) for n, at in enumerate(addresses)]
+        sights.append((pages, horizon))
         if horizon:
-            torch.stack((k[row], v[row]), out=stored(addresses[own], start))
+            torch.stack((k[row], v[row]), out=stored(*pages[own]))
 
     out, rows = q.new_zeros(q.shape), slice(0)
-    for (addresses, horizon, start), alike in groupby(sights):  # these gather their keys once
+    for (pages, horizon), alike in groupby(sights):  # these gather their keys once
         rows = slice(rows.stop, rows.stop + len(list(alike)))
         if not horizon:
             continue
-        seen = torch.cat([stored(address, start) for address in addresses], 1)[:, :horizon]
+        seen = torch.cat([stored(*page) for page in pages], 1)[:, :horizon]
         keys, values = seen.to(dtype).transpose(1, 2).split(1)
         # Probes make a score for every pair, so they are taken a row at a time.
         together = rows.stop - rows.start if probes is None else 1

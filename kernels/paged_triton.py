@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 DIMS = (16, 32, 64)  # of a head: what a dot product takes, and the tiles have been sized for
+OWN, HORIZON, KEPT, ORIGIN, SCRATCH, FIELDS = map(tl.constexpr, range(6))  # of a span
 
 
 def paged_attention(
@@ -45,6 +46,14 @@ def paged_attention(
 
 
 @triton.jit
+def _starts(spans_ptr, place):
+    """How many pages are kept, where keys start in those, and where they start in the rest."""
+    kept, scratch = tl.load(spans_ptr + KEPT), tl.load(spans_ptr + SCRATCH)
+    origin = tl.load(spans_ptr + ORIGIN) + place
+    return kept.to(tl.int32), origin.to(tl.int32), scratch.to(tl.int32)
+
+
+@triton.jit
 def _keys_at(
     pages_ptr, positions, inside, start, like_ptr,
     SIZE: tl.constexpr, HEADS: tl.constexpr, DIM: tl.constexpr,
@@ -64,13 +73,15 @@ def _write_kernel(
 ):  # fmt: skip
     """One program takes one block of one head's positions in one row."""
     row = tl.program_id(2).to(tl.int64)
-    spans_ptr += 4 * row
-    if tl.load(spans_ptr + 1) == 0:
+    spans_ptr += FIELDS * row
+    if tl.load(spans_ptr + HORIZON) == 0:
         return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = own < SIZE
-    pages_ptr = table_ptr + row * table_width + tl.load(spans_ptr)
-    start = tl.load(spans_ptr + 2) + tl.load(spans_ptr + 3) * place
+    page = tl.load(spans_ptr + OWN)
+    pages_ptr = table_ptr + row * table_width + page
+    kept, origin, scratch = _starts(spans_ptr, place)
+    start = tl.where(page < kept, origin, scratch)
     keys_ptr = _keys_at(pages_ptr, own, inside, start, k_ptr, SIZE, HEADS, DIM)
     cells = row * row_stride + own[:, None] * position_stride + tl.program_id(1) * head_stride
     cells += tl.arange(0, DIM)[None, :]
@@ -94,9 +105,9 @@ def _read_kernel(
     q_ptr += row * row_stride + own * position_stride + head * head_stride
     queries = tl.load(q_ptr + dims, own < SIZE, other=0.0)
     pages_ptr = table_ptr + row * table_width
-    spans_ptr += 4 * row
-    horizon = tl.load(spans_ptr + 1).to(tl.int32)
-    start = (tl.load(spans_ptr + 2) + tl.load(spans_ptr + 3) * place).to(tl.int32)
+    spans_ptr += FIELDS * row
+    horizon = tl.load(spans_ptr + HORIZON).to(tl.int32)
+    kept, origin, scratch = _starts(spans_ptr, place)
 
     peak = tl.full([BLOCK], -float("inf"), tl.float32)
     mass = tl.zeros([BLOCK], tl.float32)
@@ -104,6 +115,7 @@ def _read_kernel(
     for first in range(0, horizon, BLOCK):
         positions = first + tl.arange(0, BLOCK)
         seen = positions < horizon
+        start = tl.where(positions < kept * SIZE, origin, scratch)
         keys_ptr = _keys_at(pages_ptr, positions, seen, start, out_ptr, SIZE, HEADS, DIM)
         keys = tl.load(keys_ptr, seen[:, None], other=0.0)
         # "ieee" keeps float32 from being rounded to TF32. It does not affect 16-bit operands.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +14,13 @@ from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Model, Reader, Span, Spec
 from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
 from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD
-from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, MOST_SPEECH_TOKENS, TOKEN_FRAMES
+from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, MOST_SPEECH_TOKENS
 from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.flow.streams import FlowStreams
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import LanguageModel, LmDecoder
+from stretto.models.cosyvoice.memory import Memory
 from stretto.models.cosyvoice.text import LANGUAGES, Sentence
 from stretto.models.cosyvoice.vocoder import SILENT_TOKENS, CosyPrompt, CosyVocoder
 from stretto.models.cosyvoice.voices import SAMPLE_RATE
@@ -29,6 +29,7 @@ from stretto.models.layers.packed_conv import tile_convolutions
 from stretto.models.precision import Need, allows_tf32, choose_dtype, dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.text.clean import has_speech
+from stretto.models.text.segment import size
 from stretto.models.voice import Voice
 
 DEFAULTS = Sampling(
@@ -46,6 +47,8 @@ FEWEST_PER_TEXT_TOKEN, MOST_PER_TEXT_TOKEN = 2, 20  # speech tokens; upstream's 
 SHORTEST_RUNAWAY = 75  # tokens; a word that is drawn out to a lower bound just ends there
 # A segment whose text is still coming takes sentences up to this many tokens, and speaks for 30 s.
 INTERLEAVED_TEXT, INTERLEAVED_SPEECH = 60, 750
+# The speech that memory is reserved for: a slow speaker's, or 10 s while the text is still coming.
+EXPECTED_PER_LETTER, EXPECTED_INTERLEAVED = 2, 250
 
 
 def place(
@@ -75,6 +78,7 @@ class CosyVoice(Model):
         pack_linears(lm)
         pack_linears(flow)
         tile_convolutions(hift.decoder)
+        self.memory = Memory(flow, hift)
         pools = FlowStreams.fixed_bytes(flow) + 2 * hift.slot_bytes  # HiFT has rows of no slot
         self.spec = Spec(
             sample_rate=SAMPLE_RATE,
@@ -108,19 +112,26 @@ class CosyVoice(Model):
             yield self.prompt(sentence, context, request)
 
     def prompt(
-        self, sentence: Sentence, context: Context, request: Request, most: int | None = None
+        self, sentence: Sentence, context: Context, request: Request, *, growing: bool = False
     ) -> CosyPrompt:
-        """`most` bounds the speech, in place of the text's length."""
+        """A `growing` segment will take more sentences, so this one does not bound its speech."""
         vocabulary, voiced = self.lm.vocabulary, len(context.voice.tokens)
         text = vocabulary.text([*context.instruction, *context.transcript, *sentence.ids])
         inputs = [vocabulary.sos, *text, vocabulary.task, *context.speech]
         length, sampling = context.counted + len(sentence.ids), request.sampling(DEFAULTS)
-        most = max(most or MOST_PER_TEXT_TOKEN * length, sampling.min_new_tokens)
+        most = INTERLEAVED_SPEECH if growing else MOST_PER_TEXT_TOKEN * length
+        most = max(most, sampling.min_new_tokens)
+        longest = min(most, sampling.max_new_tokens)
         # The first chunk fills up the voice's last one. These are upstream's hops.
         first = -voiced % CHUNK_TOKENS + CHUNK_TOKENS + LOOKAHEAD
         cadence = Cadence(TOKEN_SECONDS, (first, 50, 100), request.speed)
-        if not request.stream:  # One pass makes the voice's mel, and all of the speech.
+        if request.stream:
+            likely = EXPECTED_INTERLEAVED if growing else EXPECTED_PER_LETTER * size(sentence.text)
+            expected = min(max(likely, sampling.min_new_tokens), longest)
+            reserved = self.memory.streamed(context.voice, cadence, expected, longest)
+        else:  # One pass makes the voice's mel, and all of the speech.
             cadence = replace(cadence, sizes=(DEFAULTS.max_new_tokens,), context=voiced)
+            reserved = self.memory.whole(context.voice, cadence, longest)
         return CosyPrompt(
             spans=(Span(len(inputs)),),
             cadence=cadence,
@@ -129,7 +140,9 @@ class CosyVoice(Model):
             fewest_tokens=FEWEST_PER_TEXT_TOKEN * len(sentence.ids),
             silent_tokens=SILENT_TOKENS[self.version],
             text_span=(sentence.start, sentence.end),
-            state_bytes=self._state_bytes(request, voiced, min(most, sampling.max_new_tokens)),
+            state_bytes=reserved.state_bytes,
+            shared_bytes=reserved.shared_bytes,
+            most_kept=reserved.most_kept,
             inputs=np.array(inputs, np.int64),
             stop_at=most,
             least=FEWEST_PER_TEXT_TOKEN * length,
@@ -145,16 +158,6 @@ class CosyVoice(Model):
 
     def vocoder(self, slots: int) -> CosyVocoder:
         return CosyVocoder(self.version, self.flow, self.hift, slots)
-
-    def _state_bytes(self, request: Request, voiced: int, tokens: int) -> int:
-        """A stream's cache, or the memory that making a whole segment in one pass works in."""
-        pages = self.flow.page_bytes(voiced + tokens, causal=request.stream)
-        if request.stream:
-            return pages
-        frames = math.ceil(TOKEN_FRAMES * tokens / request.speed)
-        return pages + max(
-            self.flow.working_bytes(voiced + tokens), self.hift.working_bytes(frames)
-        )
 
 
 class InterleavingReader(Reader):
@@ -194,7 +197,7 @@ class InterleavingReader(Reader):
 
     def _begin(self, sentences: list[Sentence], context: Context) -> list[CosyPrompt]:
         model, request, vocabulary = self.model, self.request, self.model.lm.vocabulary
-        like = model.prompt(sentences[0], context, request, INTERLEAVED_SPEECH)
+        like = model.prompt(sentences[0], context, request, growing=True)
         text = vocabulary.text([*context.instruction, *context.transcript, *sentences[0].ids])
         cut = len(context.instruction) if model.version == 3 else 0
         interleave = Interleave(vocabulary, like, text[:cut], text[cut:], context.speech)

@@ -31,6 +31,7 @@ LONGEST_SILENCE = 5  # in tokens
 class CosyPrompt(LmPrompt):
     voice: FlowVoice
     streamed: bool
+    most_kept: int  # of the flow's pages, besides its voice's
 
 
 def without_long_silences(tokens: Ints, counts: Ints, version: int) -> list[Ints]:
@@ -67,7 +68,9 @@ class CosyVocoder:
         tokens = without_long_silences(chunks.tokens[:, 0], chunks.counts, self.version)
         facts = zip(slots.tolist(), prompts, tokens, firsts.tolist(), lasts.tolist(), strict=True)
         pieces = [
-            FlowPiece(slot, prompt, prompt.voice, own, prompt.streamed, first, last)
+            FlowPiece(
+                slot, prompt, prompt.voice, own, prompt.streamed, first, last, prompt.most_kept
+            )
             for slot, prompt, own, first, last in facts
         ]
         known = self.flow.plan(pieces, program)

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from stretto.models.audio.signal import kaldi_fbank, resample_sinc, spectrogram
+from stretto.models.audio.signal import kaldi_fbank, resample_sinc, slaney_filters, spectrogram
 from stretto.models.cosyvoice.flow.cache import FlowVoice
 from stretto.models.errors import LoadError
 from stretto.models.voice import Clip
 
 SAMPLE_RATE, LISTENING_RATE = 24_000, 16_000  # of the mel, and of the two ONNX models
 FFT_SIZE, HOP, BANDS = 1920, 480, 80
-
-
-def slaney_filters(rate: int, fft_size: int, bands: int, highest: float) -> Tensor:
-    """[FFT bins, bands]: triangles of equal area, on a scale that turns logarithmic at 1 kHz."""
-    step = math.log(6.4) / 27
-    mels = torch.linspace(0, 15 + math.log(highest / 1000) / step, bands + 2, dtype=torch.float64)
-    edges = torch.where(mels < 15, mels * 200 / 3, 1000 * (step * (mels - 15)).exp())
-    low, middle, high = edges[:-2], edges[1:-1], edges[2:]
-    pitches = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
-    triangles = ((pitches - low) / (middle - low)).minimum((high - pitches) / (high - middle))
-    return (triangles.clamp_min(0) * 2 / (high - low)).float()
 
 
 def whisper_mel(samples: Tensor) -> Tensor:

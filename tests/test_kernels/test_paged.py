@@ -24,11 +24,11 @@ else:
 
 
 @pytest.mark.parametrize(("name", "device", "dtype"), CASES, ids=str)
-@pytest.mark.parametrize(("size", "width", "kept"), [(50, 0, 1), (25, 64, 0)])
+@pytest.mark.parametrize(("size", "width", "kept"), [(50, 0, 2), (25, 64, 0)])
 def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, width, kept):
     heads, dim = 2, 32
     cells = 2 * size * heads * dim
-    start = (3 - kept) * cells, kept  # either way, the last quarter of a page
+    start = kept, 2 * cells, cells  # the last quarter of a kept page, and the second of another
     qkv = randn(4, size, 3, heads, dim).to(device, dtype)
     probes = (randn(4, size, heads, width, seed=1) / 2).to(qkv)
     marks = randn(3 * size, width, seed=2).to(qkv)
@@ -56,8 +56,9 @@ def test_rows_see_their_sequence_up_to_their_horizon(name, device, dtype, size, 
     # Two sequences share a page. One row sees a page that the next writes, and one is a filler.
     end = 2 * size + 7
     attend((1, [0, 1, 2], end), (2, [0, 1, 2], end), (3, [0, 3], size + 1), (0, [], 0))
-    for page in pages:
-        assert page.cells[: 3 * cells].isnan().all() and not page.cells[3 * cells :].isnan().any()
+    for page, index in zip(pages, [0, 1, 2, 1], strict=True):
+        written = (~page.cells.isnan()).view(4, cells).sum(1).tolist()
+        assert written == ([0, 0, 0, cells] if index < kept else [0, cells, 0, 0])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -68,7 +69,7 @@ def test_the_twin_keeps_large_biases_exact_in_sixteen_bits(dtype):
 
     def attend(qkv, *extra):
         page = Page(2 * 25 * 2 * 32, qkv.dtype, qkv.device)
-        indices = torch.tensor([[page.address]]), torch.tensor([[0, 25, 0, 0]])
+        indices = torch.tensor([[page.address]]), torch.tensor([[0, 25, 0, 0, 0]])
         return paged_attention(*qkv.unbind(2), *indices, 0, *extra)
 
     assert_close(attend(*narrow), attend(*(x.float() for x in narrow)).to(dtype))
@@ -101,7 +102,7 @@ def test_the_kernels_compile_once_for_each_network(dtype, compiled, tmp_path):
         for rows, place in [(2, 0), (48, 102_400)]:
             qkv = meta(rows, size, 3, heads, 64, dtype=dtype).unbind(2)
             extra = meta(rows, size, heads, width, dtype=dtype), meta(4500, width, dtype=dtype)
-            indices = meta(rows, 90), meta(rows, 4), place
+            indices = meta(rows, 90), meta(rows, 5), place
             paged_triton.paged_attention(*qkv, *indices, *(extra if width else (None, None)))
     kernels = {kernel.hash: kernel for kernel in compiled}.values()
     assert [kernel.name for kernel in kernels].count("_read_kernel") == 4

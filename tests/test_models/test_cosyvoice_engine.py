@@ -213,7 +213,10 @@ def test_an_unstreamed_segment_sets_aside_the_memory_that_it_works_in(model, tok
     vocoder = model.vocoder(1)
     with Peak() as peak:
         decode(vocoder, [Chunk(0, prompt, np.full((tokens, 1), 7), 0, tokens, True, 0, 1)])
-    assert peak.bytes <= prompt.state_bytes <= 3 * peak.bytes
+    [working] = prompt.shared_bytes.values()  # which is for the largest call
+    frames = 2 * tokens / speed
+    own = max(model.flow.working_bytes(-(-(22 + tokens) // 25)), model.hift.working_bytes(frames))
+    assert peak.bytes <= prompt.state_bytes + own <= 3 * peak.bytes and own < working
 
 
 @torch.inference_mode()

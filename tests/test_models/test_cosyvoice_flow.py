@@ -15,7 +15,7 @@ from support.graphing import Ops, executor_for, traced, watched
 from stretto.kernels.linear import pack_linears
 from stretto.models.cosyvoice.flow import streams as flow_module
 from stretto.models.cosyvoice.flow.cache import FlowVoice
-from stretto.models.cosyvoice.flow.layers import MOST_SPEECH_TOKENS, MOST_VOICE_TOKENS
+from stretto.models.cosyvoice.flow.layers import MOST_CHUNKS, MOST_SPEECH_TOKENS, MOST_VOICE_TOKENS
 from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.flow.streams import FlowPiece, FlowStreams
 from stretto.models.errors import LoadError
@@ -60,14 +60,15 @@ def some_voice(tokens):
 
 
 class Segment:
-    def __init__(self, slot, voice, tokens, causal=True):
+    def __init__(self, slot, voice, tokens, causal=True, most_kept=MOST_CHUNKS):
         self.slot, self.voice, self.tokens, self.causal = slot, voice, tokens, causal
+        self.most_kept = most_kept
         self.frames = None  # that it has been given
 
     def upto(self, cut=None):
         """With no cut, its last piece."""
-        edges = self.frames is None, cut is None
-        return FlowPiece(self.slot, self, self.voice, self.tokens[:cut], self.causal, *edges)
+        rest = self.causal, self.frames is None, cut is None, self.most_kept
+        return FlowPiece(self.slot, self, self.voice, self.tokens[:cut], *rest)
 
 
 class Solver(FlowStreams):
@@ -139,6 +140,22 @@ def test_any_hops_give_the_same_mel_as_soon_as_it_is_settled(flow):
 
 
 @mostly_v3
+@pytest.mark.parametrize(
+    ("voiced", "most_kept", "rows"),
+    [(30, 0, [1, 3, 0, 4]), (30, 2, [1, 2, 0, 2]), (4, 1, [1, 2, 0, 3])],
+)
+def test_a_stream_that_outruns_its_pages_solves_chunks_again(flow, voiced, most_kept, rows):
+    segment = Segment(0, some_voice(voiced), some_tokens(80), most_kept=most_kept)
+    solver, parts, found = Solver(flow), [], []
+    for cut in (25, 75, 76, None):
+        parts += solver.solve(segment.upto(cut))
+        found.append(sum(solver.rows[-1:]))
+        assert all(len(each.pages) <= most_kept for each in solver.streams[segment].values())
+    assert found == rows
+    assert_close(torch.cat(parts), alone(flow, segment))
+
+
+@mostly_v3
 def test_a_voice_solved_ahead_gives_what_one_pass_would(flow, monkeypatch):
     segment = Segment(0, some_voice(53), some_tokens(9))
     shared = alone(flow, segment)
@@ -180,6 +197,7 @@ def test_work_is_cut_to_fit_the_largest_bucket_and_the_table_of_voices(monkeypat
     solver = Solver(flow, len(segments))
     firsts = solver.solve(*(segment.upto(25) for segment in segments))
     assert solver.rows == [2, 2, 2, 1, 2, 2, 2]  # c takes the place of a, which is solved again
+    assert solver.streams[segments[0]][0].opening is solver.streams[segments[4]][4].opening
     lasts = solver.solve(*(segment.upto() for segment in segments))
     found = [torch.cat(parts) for parts in zip(firsts, lasts, strict=True)]
     assert_close(found, [expected[voice] for voice in voices])
@@ -267,7 +285,7 @@ def test_a_failure_changes_no_state(flow):
 
 
 def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
-    monkeypatch.setitem(flow_module.VOICE_CHUNKS, "cpu", 2)
+    monkeypatch.setattr(flow_module, "CPU_VOICE_CHUNKS", 2)
     flow = tiny("v3-tiny")
     solver = Solver(flow, 4)
 
@@ -283,12 +301,12 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
     a, b, c, long = map(some_voice, (28, 29, 30, 78))
     one, two = begin(a, a)
     assert solver.rows == [1, 2]
-    pages = solver.streams[one][0].pages
-    assert pages[0] is solver.streams[two][1].pages[0]
-    assert sum(page.nbytes for page in pages) == flow.page_bytes(50)
+    pages = solver.streams[one][0].opening.pages + solver.streams[one][0].pages
+    assert pages[0] is solver.streams[two][1].opening.pages[0]
+    assert sum(page.nbytes for page in pages) == flow.page_bytes(2)
 
     shared, own = map(weakref.ref, pages)
-    ended = weakref.ref(solver.streams[two][1].pages[1])
+    ended = weakref.ref(solver.streams[two][1].pages[0])
     solver.solve(two.upto())
     del one, pages
     assert shared() is not None and own() is None and ended() is None
@@ -297,6 +315,8 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
 
     speaking = begin(b, c, b, long)  # the last is too long to keep, but is shared while it speaks
     assert opening_rows(long, b, c) == 0
+    begin(b)
+    assert not solver.streams[speaking[0]], "as after a preemption, its slot is another's"
     del speaking
     assert opening_rows(long) == 3
     solver = Solver(flow)  # as another engine has, with the same model
@@ -306,7 +326,7 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
 def test_the_declared_bytes_are_those_of_the_pools_and_recent_voices(flow):
     streams = FlowStreams(flow, 3)
     pools = streams.noise, streams.mels, streams.voices.data, streams.tails.data
-    recent = flow.page_bytes(25 * flow_module.VOICE_CHUNKS["cpu"])
+    recent = flow.page_bytes(flow_module.CPU_VOICE_CHUNKS)
     declared = FlowStreams.fixed_bytes(flow) + 3 * FlowStreams.slot_bytes(flow)
     assert sum(pool.nbytes for pool in pools) + recent == declared
 
@@ -315,7 +335,7 @@ def test_the_declared_bytes_are_those_of_the_pools_and_recent_voices(flow):
 def test_sixteen_bits_stay_close(flow):
     segment = Segment(0, some_voice(28), some_tokens(10))
     narrow = copy.deepcopy(flow).to("cpu", torch.bfloat16)
-    assert 2 * narrow.page_bytes(25) == flow.page_bytes(25)
+    assert 2 * narrow.page_bytes(1) == flow.page_bytes(1)
     found, expected = alone(narrow, segment), alone(flow, segment)
     assert found.dtype == torch.float32
     assert (found - expected).square().mean().sqrt() < 0.02 * expected.std()

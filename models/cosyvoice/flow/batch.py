@@ -25,7 +25,8 @@ class Run(NamedTuple):
     first: int
     stop: int
     causal: bool
-    read: int  # rows of `Tails`, as in `Rows`
+    kept: int  # of its pages
+    read: int  # rows of `Tails`, as in `Rows`; the last kept chunk writes
     write: int
     voice: int  # its index in the `VoiceTable`
     voiced: int  # how many of the tokens are the voice's
@@ -44,7 +45,7 @@ def lay_out(runs: Sequence[Run]) -> tuple[Ints, Ints, Ints]:
     numbers = np.array([(len(run.tokens), len(run.pages), *run[2:]) for run in runs])
     lengths, ends, firsts = numbers.T[:3]
     owners, chunks = np.arange(len(runs)).repeat(ends - firsts), ranges(firsts, ends - firsts)
-    length, end, first, stop, causal, read, write, *rest = numbers[owners].T
+    length, _, first, stop, causal, kept, read, write, *rest = numbers[owners].T
 
     places = chunks[:, None] * CHUNK_TOKENS + WINDOW
     offsets = (lengths.cumsum() - lengths)[owners, None]
@@ -55,5 +56,5 @@ def lay_out(runs: Sequence[Run]) -> tuple[Ints, Ints, Ints]:
     table[np.arange(MOST_CHUNKS) < ends[:, None]] = [p.address for run in runs for p in run.pages]
 
     horizons = np.where(causal, np.minimum((chunks + 1) * CHUNK_TOKENS, stop), stop)
-    facts = chunks, horizons, chunks > first, causal, read, write * (chunks == end - 1), *rest
+    facts = chunks, horizons, chunks > first, kept, read, write * (chunks == kept - 1), *rest
     return tokens, table[owners], np.stack(facts, 1)

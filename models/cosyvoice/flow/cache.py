@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -48,6 +49,13 @@ class Openings:
         self._most_chunks = most_chunks
         self._alive: WeakValueDictionary[int, Opening] = WeakValueDictionary()
         self._recent: OrderedDict[int, Opening] = OrderedDict()
+        self._by_voice: WeakValueDictionary[int, Opening] = WeakValueDictionary()  # by its `id`
+
+    def of(self, voice: FlowVoice, new_pages: Callable[[], tuple[Page, ...]]) -> Opening:
+        """One to solve. A voice that has lost its index keeps the pages that its streams hold."""
+        opening = self._by_voice.get(id(voice)) or Opening(voice, new_pages())
+        self._by_voice[id(voice)] = opening
+        return opening
 
     def find(self, index: int) -> Opening | None:
         return self._alive.get(index)

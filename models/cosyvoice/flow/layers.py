@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     chunks: Tensor  # its index in its stream
     horizons: Tensor  # how many of the stream's tokens it sees
     follows: Tensor  # 1 if the row above is the chunk before it
-    causal: Tensor  # 1 if its page is kept. Otherwise all layers use the same cells.
+    kept: Tensor  # how many of its stream's pages are kept. In the rest, layers share their cells.
     reads: Tensor  # the row of `Tails` that it starts from, unless it follows
     writes: Tensor  # the row of `Tails` that it leaves its own in, or 0 for none
 
@@ -38,14 +38,14 @@ class Rows(NamedTuple):
 class Past:
     """What one pass of a network reads and leaves behind. Layers take their share of it in turn.
 
-    In each row's pages, the keys and values of this pass start at `origins`. A row that does not
-    follow the one above starts its convolutions from `tails`.
+    In each row's pages, the keys and values of this pass start at `origins`, which is [row, kept
+    or scratch page]. A row that does not follow the one above starts its convolutions from `tails`.
     """
 
     def __init__(self, rows: Rows, origins: Tensor, tails: Tensor) -> None:
         self.table, self.index, self.place = rows.table, rows.chunks, 0
         self.spans = {
-            size: torch.stack([rows.chunks, horizons, origins, rows.causal], 1)
+            size: torch.column_stack([rows.chunks, horizons, rows.kept, origins])
             for size, horizons in [
                 (CHUNK_TOKENS, rows.horizons),
                 (CHUNK_FRAMES, rows.horizons * TOKEN_FRAMES),
@@ -126,10 +126,10 @@ class Attention(nn.Module):
         return self.out(x.flatten(2))
 
 
-def page_size(network: nn.Module, causal: bool) -> int:
+def page_size(network: nn.Module, kept: bool) -> int:
     """The elements of a page that one pass takes."""
     sizes = [layer.size for layer in network.modules() if isinstance(layer, Attention)]
-    return sum(sizes) if causal else max(sizes, default=0)
+    return sum(sizes) if kept else max(sizes, default=0)
 
 
 def tail_size(network: nn.Module) -> int:

@@ -13,7 +13,6 @@ from stretto.models.cosyvoice.flow.dit import DiT
 from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD, PlainEncoder, TransformerEncoder
 from stretto.models.cosyvoice.flow.layers import (
     CHUNK_FRAMES,
-    CHUNK_TOKENS,
     MOST_FRAMES,
     TOKEN_FRAMES,
     Past,
@@ -65,7 +64,7 @@ class Flow(nn.Module):
         networks = self.encoder, self.estimator
         self._encoder_tail = tail_size(self.encoder)
         self.tail_size = self._encoder_tail + STEPS * BRANCHES * tail_size(self.estimator)
-        self._pass_sizes = {c: [page_size(n, c) for n in networks] for c in (False, True)}
+        self._pass_sizes = {k: [page_size(n, k) for n in networks] for k in (False, True)}
 
     @classmethod
     def load(cls, version: int, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Flow:
@@ -91,18 +90,17 @@ class Flow(nn.Module):
         """A tensor of the networks' dtype, on their device."""
         return self.estimator.times
 
-    def page_size(self, causal: bool) -> int:
-        """Unless it is causal, a solution has no sequel, and each layer overwrites the last."""
-        encoder, estimator = self._pass_sizes[causal]
-        return encoder + (STEPS if causal else 1) * BRANCHES * estimator
+    def page_size(self, kept: bool) -> int:
+        """A scratch page serves one call, so each layer overwrites the last: it is far smaller."""
+        encoder, estimator = self._pass_sizes[kept]
+        return encoder + (STEPS if kept else 1) * BRANCHES * estimator
 
-    def page_bytes(self, tokens: int, causal: bool = True) -> int:
-        """Of a segment's pages, with the voice's tokens counted among `tokens`."""
-        return -(-tokens // CHUNK_TOKENS) * self.page_size(causal) * self.like.itemsize
+    def page_bytes(self, chunks: int, *, kept: bool = True) -> int:
+        return chunks * self.page_size(kept) * self.like.itemsize
 
-    def working_bytes(self, tokens: int) -> int:
-        """The most that solving this many tokens at once holds, beside their pages."""
-        return WORKING_PAGES * self.page_bytes(tokens, causal=False)
+    def working_bytes(self, chunks: int) -> int:
+        """The most that a call of this many chunks holds, beside their pages."""
+        return WORKING_PAGES * self.page_bytes(chunks, kept=False)
 
     def forward(
         self, noise: Tensor, tokens: Tensor, speakers: Tensor, mel: Tensor, rows: Rows, pool: Tensor
@@ -112,7 +110,7 @@ class Flow(nn.Module):
         `tokens` are as the encoders take them. `mel` is the voice's, and zeros after it.
         """
         encoder_tails, estimator_tails = pool.tensor_split([self._encoder_tail], 1)
-        past = Past(rows, torch.zeros_like(rows.chunks), encoder_tails[rows.reads])
+        past = Past(rows, rows.chunks.new_zeros(len(tokens), 2), encoder_tails[rows.reads])
         encoded = self.encoder(tokens, past)
         _save(encoder_tails, rows.writes, past.tails())
         given = torch.cat([encoded, self.speaker(speakers)[:, None].expand_as(encoded), mel], 2)
@@ -135,13 +133,13 @@ class Flow(nn.Module):
         return x
 
     def _origins(self, rows: Rows) -> Tensor:
-        """[step, branch and row]: where in its pages each pass of the estimator begins."""
-        passes = torch.arange(STEPS * BRANCHES, device=rows.causal.device).view(STEPS, BRANCHES, 1)
-        causal, whole = (
+        """[step, branch and row, kept or scratch]: where in a page each pass begins."""
+        passes = torch.arange(STEPS * BRANCHES, device=rows.kept.device).view(STEPS, BRANCHES, 1)
+        origins = [
             self._pass_sizes[kind][0] + self._pass_sizes[kind][1] * counts
             for kind, counts in [(True, passes), (False, passes % BRANCHES)]
-        )
-        return torch.where(rows.causal > 0, causal, whole).flatten(1)
+        ]
+        return torch.stack(origins, 3).expand(-1, -1, len(rows.kept), -1).flatten(1, 2)
 
 
 def _save(pool: Tensor, writes: Tensor, tails: Tensor) -> None:

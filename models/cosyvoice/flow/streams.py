@@ -2,7 +2,9 @@
 
 A stream's chunk of 25 tokens sees itself and the chunks before it, so each is solved once, from
 what those left in their pages. The chunks that lie wholly within a voice are solved once for all
-its streams. In a whole utterance every chunk sees every other, and nothing is kept.
+its streams. A stream keeps only as many pages as it has reserved, and none from its last piece: if
+it runs on, each piece solves the later chunks again, to the same mel. In a whole utterance every
+chunk sees every other, and nothing is kept.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import torch
@@ -38,7 +40,8 @@ from stretto.models.program import Ints, Program, Stage
 BUCKETS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 76, MOST_CHUNKS)
 MOST_MEL_FRAMES = TOKEN_FRAMES * MOST_SPEECH_TOKENS
 VOICES = 32  # on the device, and so the most segments in a call
-VOICE_CHUNKS = {"cpu": 12, "cuda": 60}  # kept of the voices heard last; a chunk is a second
+# What is kept of the voices heard last: chunks, each a second, or else a share of a GPU's memory.
+CPU_VOICE_CHUNKS, VOICE_SHARE = 12, 1 / 16
 
 
 class FlowPiece(NamedTuple):
@@ -51,20 +54,23 @@ class FlowPiece(NamedTuple):
     causal: bool
     first: bool
     last: bool
+    most_kept: int  # of the pages after its voice's opening
 
 
 class _Stream(NamedTuple):
-    """A segment that has solved chunks of its own."""
+    """What a segment's earlier pieces have left."""
 
-    opening: Opening | None  # held so that others can find it
-    pages: tuple[Page, ...]  # the opening's too
+    opening: Opening | None = None
+    pages: tuple[Page, ...] = ()  # those kept after the opening's
+    tails: int = 0  # the row that the last of them wrote
+    solved: int = 0  # tokens
 
 
 class _Work(NamedTuple):
-    """A piece that has new chunks: `chunks` of them, as far as token `stop`."""
+    """A piece with new chunks. It solves `chunks` after the kept ones, up to token `stop`."""
 
     piece: FlowPiece
-    stream: _Stream | None
+    stream: _Stream
     chunks: int
     stop: int
 
@@ -74,15 +80,16 @@ class FlowStreams:
 
     def __init__(self, flow: Flow, slots: int) -> None:
         self.flow, like = flow, flow.like
-        self._page_kinds = {c: (flow.page_size(c), like.dtype, like.device) for c in (False, True)}
+        self._page_kinds = {k: (flow.page_size(k), like.dtype, like.device) for k in (False, True)}
         self.noise = flow.noise.to(like.device)
         self.mels = self.noise.new_zeros(1 + slots, MOST_MEL_FRAMES, flow.bands)
         self.voices = VoiceTable(_voice_rows(flow), flow.bands, like, VOICES)
         # The rows after the slots' are the openings', which need only one each.
         self.tails = Tails(slots + VOICES // 2, flow.tail_size, like)
         self._last_slot_row = 2 * slots
-        self.openings = Openings(VOICE_CHUNKS[like.device.type])
+        self.openings = Openings(_voice_chunks(flow))
         self.streams: WeakKeyDictionary[object, dict[int, _Stream]] = WeakKeyDictionary()
+        self._owners: dict[int, ref[object]] = {}  # of the streams, by slot
         self._stage = Stage(self._solve, BUCKETS, blank)
         self.stages = self._stage, self.voices.stage
 
@@ -94,7 +101,7 @@ class FlowStreams:
     def fixed_bytes(flow: Flow) -> int:
         """The noise, the pools' scratch rows, and the most that is kept for voices not in use."""
         voices = (1 + VOICES) * (_voice_rows(flow) * flow.bands + flow.tail_size)
-        pages = flow.page_bytes(VOICE_CHUNKS[flow.like.device.type] * CHUNK_TOKENS)
+        pages = flow.page_bytes(_voice_chunks(flow))
         scratch = 4 * MOST_MEL_FRAMES * flow.bands
         return flow.noise.nbytes + scratch + voices * flow.like.itemsize + pages
 
@@ -112,12 +119,14 @@ class FlowStreams:
             stop = stop if piece.last else _settled(stop)
             frames.append(TOKEN_FRAMES * max(stop - voiced, 0))
 
-            stream = None if piece.first else self.streams.get(piece.owner, {}).get(piece.slot)
-            solved = len(stream.pages) * CHUNK_TOKENS if stream else _settled(voiced) * piece.causal
-            if stop > max(solved, voiced):
-                due.append(_Work(piece, stream, -((solved - stop) // CHUNK_TOKENS), stop))
-            if piece.first or piece.last:
-                program.commits.append(partial(self._end, piece))
+            if piece.first:  # The slot's last segment may have been preempted, and so live on.
+                self._end(piece.slot)
+            stream = self.streams.get(piece.owner, {}).get(piece.slot, _Stream())
+            if stop > max(stream.solved, voiced):
+                known = len(stream.pages) + settled_chunks(voiced) * piece.causal
+                due.append(_Work(piece, stream, -(-stop // CHUNK_TOKENS) - known, stop))
+            if piece.last:
+                program.commits.append(partial(self._end, piece.slot))
 
         planned: dict[int, Opening] = {}
         for group in self._stage.cut([work.chunks for work in due], VOICES):
@@ -129,23 +138,25 @@ class FlowStreams:
     ) -> None:
         """One call, after those that store its new voices and solve their openings."""
         voices = self.voices.indices([work.piece.voice.features for work in due], program).tolist()
-        slots, fresh = np.array([(work.piece.slot, work.stream is None) for work in due]).T
-        reads, writes = (rows.tolist() for rows in self.tails.rows(slots, fresh > 0, program))
         openings: list[Run] = []
         runs = []
-        for work, index, read, write in zip(due, voices, reads, writes, strict=True):
-            piece, (opening, old) = work.piece, work.stream or (None, ())
+        for (piece, (opening, own, read, _), chunks, stop), index in zip(due, voices, strict=True):
             voiced = len(piece.voice.tokens)
-            if piece.causal and not old and _settled(voiced):
+            if piece.causal and not own and settled_chunks(voiced):
                 opening = self._opening(piece.voice, index, planned, openings)
                 program.commits.append(partial(self.openings.keep, index, opening))
-                old, read = opening.pages, self._last_slot_row + index
-            pages = old + self._pages(work.chunks, piece.causal)
+                read = self._last_slot_row + index
+            old = (opening.pages if opening else ()) + own
+            new = self._pages(0 if piece.last else min(chunks, piece.most_kept - len(own)), True)
+            pages = old + new + self._pages(chunks - len(new), False)
+            # Of the slot's two rows, the one that it does not read.
+            write = 1 + 2 * piece.slot + (read == 1 + 2 * piece.slot) if new else 0
             if not piece.last:
-                program.commits.append(partial(self._keep, piece, _Stream(opening, pages)))
+                stream = _Stream(opening, own + new, write or read, stop)
+                program.commits.append(partial(self._keep, piece, stream))
             tokens = np.concatenate([piece.voice.tokens, piece.tokens])
-            facts = work.stop, piece.causal, read, write, index, voiced, piece.slot + 1
-            runs.append(Run(tokens, pages, len(old), *facts))
+            facts = len(old) + len(new), read, write, index, voiced, piece.slot + 1
+            runs.append(Run(tokens, pages, len(old), stop, piece.causal, *facts))
 
         for group in self._stage.cut([len(run.pages) for run in openings]):
             self._add(openings[group], program)
@@ -158,13 +169,14 @@ class FlowStreams:
         opening = planned.get(index) or self.openings.find(index)
         if opening is None or opening.voice is not voice:
             self.openings.forget(index)  # now, since a program that fails may overwrite its tails
-            stop, write = _settled(voiced := len(voice.tokens)), self._last_slot_row + index
-            opening = planned[index] = Opening(voice, self._pages(stop // CHUNK_TOKENS, True))
-            runs.append(Run(voice.tokens, opening.pages, 0, stop, True, 0, write, index, voiced, 0))
+            chunks = settled_chunks(voiced := len(voice.tokens))
+            opening = planned[index] = self.openings.of(voice, partial(self._pages, chunks, True))
+            facts = chunks, 0, self._last_slot_row + index, index, voiced, 0
+            runs.append(Run(voice.tokens, opening.pages, 0, _settled(voiced), True, *facts))
         return opening
 
-    def _pages(self, count: int, causal: bool) -> tuple[Page, ...]:
-        return tuple(Page(*self._page_kinds[causal]) for _ in range(count))
+    def _pages(self, count: int, kept: bool) -> tuple[Page, ...]:
+        return tuple(Page(*self._page_kinds[kept]) for _ in range(count))
 
     def _add(self, runs: list[Run], program: Program) -> None:
         inputs = lay_out(runs)
@@ -173,9 +185,11 @@ class FlowStreams:
 
     def _keep(self, piece: FlowPiece, stream: _Stream) -> None:
         self.streams.setdefault(piece.owner, {})[piece.slot] = stream
+        self._owners[piece.slot] = ref(piece.owner)
 
-    def _end(self, piece: FlowPiece) -> None:
-        self.streams.get(piece.owner, {}).pop(piece.slot, None)
+    def _end(self, slot: int) -> None:
+        if slot in self._owners and (owner := self._owners.pop(slot)()) is not None:
+            del self.streams[owner][slot]
 
     def _solve(self, size: int, tokens: Tensor, table: Tensor, facts: Tensor) -> None:
         *fields, voices, voiced, mel_rows = facts.unbind(1)
@@ -192,6 +206,18 @@ class FlowStreams:
         places = frames - TOKEN_FRAMES * voiced[:, None]
         wanted = (places >= 0) & (frames < TOKEN_FRAMES * rows.horizons[:, None])
         self.mels[mel_rows[:, None] * wanted, places * wanted] = mel.where(wanted[..., None], 0)
+
+
+def settled_chunks(tokens: int) -> int:
+    """The chunks that a stream's first tokens settle, whatever follows them."""
+    return _settled(tokens) // CHUNK_TOKENS
+
+
+def _voice_chunks(flow: Flow) -> int:
+    if flow.like.is_cpu:
+        return CPU_VOICE_CHUNKS
+    card = torch.cuda.get_device_properties(flow.like.device)
+    return int(VOICE_SHARE * card.total_memory / flow.page_bytes(1))
 
 
 def _speaker_rows(flow: Flow) -> int:
