@@ -3,10 +3,11 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from stretto.kernels.target_triton import uses_tensor_cores
 
 DIMS = (16, 32, 64)  # of a head: what a dot product takes, and the tiles have been sized for
 OWN, HORIZON, KEPT, ORIGIN, SCRATCH, FIELDS = map(tl.constexpr, range(6))  # of a span
@@ -31,13 +32,12 @@ def paged_attention(
     if probes is not None and marks is not None:
         probes, marks = probes.contiguous(), marks.contiguous()
 
-    block = 16 if q.dtype == torch.float32 else 64  # float32 has no tensor cores to hold its tiles
+    # Without tensor cores it spills, unless its tiles are small and ptxas is given a limit.
+    block, registers = (64, None) if uses_tensor_cores(q.dtype) else (16, 255)
     grid, out = (triton.cdiv(size, block), heads, rows), q.new_empty(q.shape)
     layout = table.contiguous(), spans.contiguous(), place, table.shape[1], *q.stride()[:3]
     sizes = {"SIZE": size, "HEADS": heads, "DIM": dim, "BLOCK": block}
     _write_kernel[grid](k, v, *layout, **sizes, enable_fp_fusion=True)
-    # Without a limit, the ptxas of Triton 3.6 spills in float32.
-    registers = 128 if q.dtype == torch.float32 else None
     _read_kernel[grid](
         q, probes, marks, out, math.log2(math.e) / math.sqrt(dim), *layout,
         **sizes, WIDTH=width, num_stages=2, maxnreg=registers, enable_fp_fusion=True,
