@@ -48,7 +48,8 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         async with engine:
             yield
 
-    store, metrics, door = VoiceStore(settings.voices), Metrics(engine), Door()
+    store = VoiceStore(settings.voices, catalog=engine.catalog)
+    metrics, door = Metrics(engine), Door()
     _check_default_voice(engine, store, settings.default_voice)
     app = FastAPI(title="Stretto", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.door = door
