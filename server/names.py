@@ -105,13 +105,11 @@ class VoiceNames:
         return await asyncio.wrap_future(self._finder.submit(self.store.__contains__, name))
 
 
-async def start(
-    engine: Engine, request: Request, more: AsyncIterable[str] | None = None
-) -> AudioStream:
-    """`engine.stream`, on the first model that can speak the voice if the request names none.
+async def resolved(engine: Engine, request: Request) -> Request:
+    """With the first model that can speak its voice, if it names none.
 
-    A character's voice is its own model's. A request that names a character, or a model with one
-    voice, and no voice, has chosen that model's.
+    A character's voice is its own model's. A request that names a character, and no voice, has
+    chosen that character's.
     """
     model, voice = request.model, request.voice
     if model is None and voice is not None:
@@ -121,14 +119,22 @@ async def start(
             model = await engine.model_for(voice)
     elif voice is None or isinstance(voice, DefaultVoice):
         voice = await _own_voice(engine, model or engine.catalog.default) or voice
+    return replace(request, model=model, voice=voice)
+
+
+async def start(
+    engine: Engine, request: Request, more: AsyncIterable[str] | None = None
+) -> AudioStream:
+    """`engine.stream`, once `resolved`. A model with one voice uses it in place of the default."""
+    chosen = await resolved(engine, request)
     try:
-        return await engine.stream(replace(request, model=model, voice=voice), more)
+        return await engine.stream(chosen, more)
     except InputError as error:
         if error.param != "voice" or not (able := await cloning_models(engine)):
             raise
-    if isinstance(voice, DefaultVoice):
+    if isinstance(chosen.voice, DefaultVoice):
         return await engine.stream(replace(request, voice=None), more)
-    message = f"{model!r} has one voice and cannot clone another."
+    message = f"{chosen.model!r} has one voice and cannot clone another."
     raise InputError(f"{message} These can: {some(able)}.", "voice")
 
 
