@@ -24,9 +24,11 @@ from support.standins_gepard import noise_gepard
 from stretto.engine import memory
 from stretto.models.gepard.model import CHUNK_FRAMES
 from stretto.models.gpt_sovits.model import CHUNK_TOKENS
+from stretto.models.layers.packing import ranges
 from stretto.server.commands.memory import collect_only_new_objects
 
 REPLAY_SECONDS = 0.001
+SHORTEST_CHARACTER = (1 - listeners.SPREAD) / listeners.CHARACTERS_A_SECOND
 # No network runs, so the tiny sizes serve. Then come the listeners, over HTTP and on `Engine`.
 FAMILIES = {
     "starter": (noise_starter, (400,), (1000,)),
@@ -73,18 +75,18 @@ class PlantedAligner:
 
     def align(self, chunks, program):
         read = self.real.align(chunks, program)
-        return lambda output: list(map(self.planted, chunks.prompts, read(output)))
+        return lambda output: self.planted(chunks.prompts, *read(output))
 
-    def planted(self, prompt, weights):
-        """The phones share the time of the shortest segment that this text can have."""
-        if weights is not None:
-            (start, end), of_phones = prompt.text_span, prompt.words.of_phones
-            seconds = (end - start) / listeners.CHARACTERS_A_SECOND * (1 - listeners.SPREAD)
-            tokens = np.arange(len(weights))
-            phones = tokens * (len(of_phones) * prompt.cadence.model_seconds / seconds)
-            weights[:] = 0
-            weights[tokens, of_phones.take(phones.astype(int), mode="clip")] = 1
-        return weights
+    def planted(self, prompts, weights, counts):
+        """The phones share the time of the shortest segment that their text can have."""
+        scripts = [prompt.words.of_phones for prompt in prompts]
+        phones = np.array(list(map(len, scripts)))
+        seconds = np.diff([prompt.text_span for prompt in prompts])[:, 0] * SHORTEST_CHARACTER
+        pace = phones * prompts[0].cadence.model_seconds / seconds
+        places = (ranges(0 * counts, counts) * pace.repeat(counts)).astype(int)
+        places = places.clip(max=(phones - 1).repeat(counts))
+        said = np.concatenate(scripts)[places + (phones.cumsum() - phones).repeat(counts)]
+        return np.eye(weights.shape[1], dtype=np.float32)[said], counts
 
 
 def dry_engine(family):

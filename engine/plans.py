@@ -10,10 +10,11 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stretto.engine.alignment import Evidence
 from stretto.engine.sequence import ModelState, Segment
 from stretto.kernels.cache import Ring
 from stretto.models.contract import Audio, Chunk, Prompt
-from stretto.models.program import Array, Ints
+from stretto.models.program import Ints
 from stretto.models.request import Sampling
 
 
@@ -66,4 +67,4 @@ class Outcome:
     failures: dict[int, Exception] = field(default_factory=dict)  # a step's is at 0
     tokens: Ints | None = None  # [steps, rows, the codes and then whether the row stopped]
     audio: dict[int, tuple[Audio, float]] = field(default_factory=dict)  # each with its peak
-    word_weights: dict[int, Array] = field(default_factory=dict)  # an `Aligner`'s
+    evidence: dict[int, Evidence] = field(default_factory=dict)  # for word times

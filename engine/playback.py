@@ -38,7 +38,7 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     origin, start, end = (edge / rate for edge in edges)
     segment.sent, timestamp = segment.sent + len(audio), None
     if request.word_timer:
-        known = segment.prompt, segment.text_span, segment.word_weights, segment.generated
+        known = segment.prompt, segment.text_span, segment.evidence, segment.generated
         progress = Progress(*known, not segment.rows, origin, start, end, last)
         request.words += request.word_timer.advance(progress)
     if last:

@@ -381,7 +381,7 @@ class Scheduler:
             if segment.status is Status.ABORTED:
                 continue
             request, segment.chunk_in_flight = segment.request, False
-            segment.word_weights = outcome.word_weights.get(index, segment.word_weights)
+            segment.evidence = outcome.evidence.get(index, segment.evidence)
             segment.passes_left -= 1
             if segment.passes_left:  # It keeps its place in line until it has audio.
                 continue

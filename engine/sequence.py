@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stretto.engine.alignment import Evidence
 from stretto.engine.cells import Cells
 from stretto.engine.costs import CostModel
 from stretto.engine.table import Column, Record
 from stretto.engine.word_times import Word, WordTimer
 from stretto.kernels.cache import Ring
 from stretto.models.contract import Audio, Filter, Prompt, Spec
-from stretto.models.program import Array, Ints
+from stretto.models.program import Ints
 from stretto.models.request import Sampling
 from stretto.models.text.markup import Parser
 
@@ -180,7 +181,7 @@ class Segment(Record):
         self.part: Prompt | None = None  # what the next prefill reads: the prompt, or a later part
         self.prefilled_positions = 0  # prefilled so far
         self.text_span, self.pause_samples = prompt.text_span, prompt.pause_samples
-        self.word_weights: Array | None = None  # the latest from its model's `Aligner`
+        self.evidence: Evidence | None = None  # of which word each token says
         self.chunks = 0  # vocoded so far
         self.filter: Filter | None = None
         self.unsent: list[Audio] = []  # vocoded, and not yet passed on

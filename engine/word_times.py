@@ -12,7 +12,6 @@ import numpy as np
 
 from stretto.engine import alignment
 from stretto.models.contract import Prompt
-from stretto.models.program import Array
 from stretto.models.text import segment, words
 from stretto.models.text.markup import Parser
 from stretto.models.text.segment import Span
@@ -39,7 +38,7 @@ class Progress(NamedTuple):
 
     prompt: Prompt
     text_span: Span  # in the plain text; it grows while the text is being written
-    weights: Array | None  # an `Aligner`'s
+    evidence: alignment.Evidence | None
     tokens: int  # drawn so far
     has_all_tokens: bool
     origin: float  # where the segment begins
@@ -88,37 +87,33 @@ class WordTimer:
     def _read(self, at: Progress) -> None:
         (first, end), own = at.text_span, at.prompt.words
         spans = own.spans if own else words.split(self._text.plain[first:end])
-        self._spans = [(first + start, first + stop) for start, stop in spans]
-        self._sources = [self._text.source_span(*span) for span in self._spans]
+        self._spans, self._sources = spans, self._text.source_spans(spans, first)
         self._text_span, self._estimates = at.text_span, []
         if own:
             self._phones = np.bincount(own.of_phones, minlength=1 + len(spans))[1:].tolist()
 
     def _aligned(self, at: Progress) -> list[tuple[float, float]] | None:
         """The times of the next words, as far as the evidence goes."""
-        if at.weights is None:
+        if not (evidence := at.evidence):
             return None
         cadence, phones = at.prompt.cadence, self._phones[self._done :]
-        step, whole = cadence.token_seconds, at.has_all_tokens and len(at.weights) == at.tokens
-        first = round((self._time - at.origin) / step)
-        weights, columns = at.weights[first:], self._done + 1 + np.flatnonzero(phones)
+        step, whole = cadence.token_seconds, at.has_all_tokens and evidence.tokens == at.tokens
         stretches: alignment.Stretches | None = []
-        if len(columns):
-            counts = list(filter(None, phones))
+        if spoken := [word for word, count in enumerate(phones, self._done + 1) if count]:
+            first, counts = round((self._time - at.origin) / step), list(filter(None, phones))
             stretches = alignment.search(
-                weights, columns, counts, cadence.model_seconds, whole=whole
+                evidence, first, spoken, counts, cadence.model_seconds, whole=whole
             )
         if stretches is None:
             return None
-        if stretches and not whole and stretches[-1][1] == len(weights):
+        if stretches and not whole and stretches[-1][1] == evidence.tokens:
             stretches.pop()  # It may go on.
 
-        times, origin, end = [], at.origin + first * step, self._time
-        for count in phones:
-            if count and not stretches:
-                break
-            start, end = (origin + step * t for t in stretches.pop(0)) if count else (end, end)
-            times.append((start, end))
+        times = [(at.origin + step * start, at.origin + step * end) for start, end in stretches]
+        for index, count in enumerate(phones):
+            if not count and index <= len(times):  # It takes no time.
+                end = times[index - 1][1] if index else self._time
+                times.insert(index, (end, end))
         return times
 
     def _estimated(self, at: Progress) -> list[tuple[float, float]]:
@@ -142,7 +137,7 @@ class WordTimer:
     def _estimate(self, at: Progress) -> list[float]:
         estimates = []
         for index, (start, end) in enumerate(self._spans):
-            word = self._text.plain[start:end]
+            word = self._text.plain[at.text_span[0] + start : at.text_span[0] + end]
             if at.prompt.words:
                 seconds = PHONE_SECONDS * self._phones[index]
             else:

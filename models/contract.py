@@ -33,6 +33,8 @@ Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 # Takes a segment's audio chunk by chunk, with whether each is the last, and gives what to send.
 Filter = Callable[[Audio, bool], Audio]
 
+WordWeights = Callable[[Array], tuple[Array, Ints]]  # see `Aligner`
+
 MOST_GRAPHS = 96  # of one model
 MOST_VOCODER_GRAPHS = 52  # which leaves enough for the step and the prefill
 
@@ -266,12 +268,12 @@ class Vocoder(Protocol):
 class Aligner(Protocol):
     """A vocoder that can tell which word each token says. Other families' times are estimated."""
 
-    def align(self, chunks: Chunks, program: Program) -> Callable[[Array], list[Array | None]]:
+    def align(self, chunks: Chunks, program: Program) -> WordWeights:
         """Called after `plan`, for the chunks whose prompts have `words`. It may add calls.
 
-        The result takes the program's output. For each chunk it gives the weights of all its
-        `tokens`, [tokens, 1 + words], or None if it has nothing new. A token's weights add up to
-        1, and the first is that of silence.
+        The result takes the program's output. It gives weights, [tokens, 1 + most words], and how
+        many rows of them each chunk has: one for each of its `tokens`, or none if it has nothing
+        new. A token's weights add up to 1, and the first is that of silence.
         """
 
 

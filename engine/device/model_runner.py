@@ -125,7 +125,7 @@ class Worker:
             outcome.seconds = timer.wait()
             for indices, batch in vocoded:
                 outcome.audio.update(zip(indices, batch.read(), strict=True))
-                outcome.word_weights |= {indices[i]: w for i, w in batch.word_weights().items()}
+                outcome.evidence |= {indices[i]: each for i, each in batch.evidence().items()}
             return outcome
 
         return wait

@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from stretto.engine import alignment
 from stretto.engine.device.executor import Buckets, Executor, GraphExecutor, Recorder, all_buckets
-from stretto.models.contract import Aligner, Audio, Chunk, Chunks, Model
+from stretto.models.contract import Aligner, Audio, Chunk, Chunks, Model, WordWeights
 from stretto.models.program import Array, Ints, Program, Stage
 
 
@@ -24,11 +25,11 @@ class Vocoded(NamedTuple):
     begins: Ints
     ends: Ints
     aligned: Sequence[int]  # the chunks that ask for words
-    align: Callable[[Array], list[Array | None]] | None
+    weights: WordWeights | None  # of those
 
-    def word_weights(self) -> dict[int, Array]:
-        weights = zip(self.aligned, self.align(self.rows) if self.align else (), strict=False)
-        return {index: each for index, each in weights if each is not None}
+    def evidence(self) -> dict[int, alignment.Evidence]:
+        found = alignment.gather(*self.weights(self.rows)) if self.weights else []
+        return {index: each for index, each in zip(self.aligned, found, strict=False) if each}
 
     def read(self) -> list[tuple[Audio, float]]:
         """Each chunk's samples, as a view of one buffer, and their peak."""
@@ -60,11 +61,11 @@ class VocoderRunner:
         program, aligner = Program(), self.aligner
         begins, ends = self.vocoder.plan(Chunks.of(chunks), program)
         asking = [index for index, chunk in enumerate(chunks) if chunk.prompt.words]
-        align = None
+        weights = None
         if aligner and asking:
-            align = aligner.align(Chunks.of([chunks[index] for index in asking]), program)
+            weights = aligner.align(Chunks.of([chunks[index] for index in asking]), program)
         program.calls = [c._replace(stage=self._with_peaks[c.stage]) for c in program.calls]
-        return program, lambda rows: Vocoded(rows, begins, ends, asking, align)
+        return program, lambda rows: Vocoded(rows, begins, ends, asking, weights)
 
     def launch(self, chunks: Sequence[Chunk]) -> Vocoded:
         program, vocoded = self.plan(chunks)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stretto.models.contract import Chunks
+from stretto.models.contract import Chunks, WordWeights
 from stretto.models.layers.packing import Packing, ranges
 from stretto.models.layers.t2s import T2SPrompt
 from stretto.models.layers.vits import Vits
@@ -58,17 +58,17 @@ class StarterVocoder:
 
         return self.streams.plan(chunks, firsts, ends, inputs, program)
 
-    def align(self, chunks: Chunks, program: Program) -> Callable[[Array], list[Array | None]]:
+    def align(self, chunks: Chunks, program: Program) -> WordWeights:
         """The contract's `Aligner`. A token names the phone that it says, so there is no doubt."""
-        weights: list[Array | None] = []
-        places = chunks.tokens[:, 0] // LONGEST_PHONE
-        for prompt, first, count in zip(chunks.prompts, chunks.offsets, chunks.counts, strict=True):
-            spans, of_phones = cast(Words, prompt.words)
-            # The teacher's blank after each phone is already the onset of the next.
-            ahead = np.minimum(np.arange(count) + ONSET_TOKENS, count - 1)
-            said = of_phones.take(places[first + ahead], mode="clip")
-            weights.append(np.eye(1 + len(spans), dtype=np.float32)[said])
-        return lambda _: weights
+        scripts = [cast(Words, prompt.words).of_phones for prompt in chunks.prompts]
+        lengths, counts = np.array(list(map(len, scripts))), chunks.counts
+        # The teacher's blank after each phone is already the onset of the next.
+        ahead = np.arange(len(chunks.tokens)) + ONSET_TOKENS
+        codes = chunks.tokens[ahead.clip(max=(chunks.offsets + counts - 1).repeat(counts)), 0]
+        places = (codes // LONGEST_PHONE).clip(max=(lengths - 1).repeat(counts))
+        said = np.concatenate(scripts)[places + (lengths.cumsum() - lengths).repeat(counts)]
+        width = 1 + max(len(cast(Words, prompt.words).spans) for prompt in chunks.prompts)
+        return lambda _: (np.eye(width, dtype=np.float32)[said], counts)
 
     def _plan_reads(
         self, scripts: Sequence[Ints], lengths: Ints, bases: Ints, program: Program

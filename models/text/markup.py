@@ -120,6 +120,14 @@ class Parser:
             last.source_start + end - last.start if last.literal else last.source_end,
         )
 
+    def source_spans(self, spans: list[Span], offset: int) -> list[Span]:
+        """The same for spans in order, which are counted from `offset`."""
+        part = self._part_at(offset)
+        if spans and part.literal and offset + spans[-1][1] <= part.start + len(part.text):
+            shift = offset + part.source_start - part.start
+            return [(start + shift, end + shift) for start, end in spans]
+        return [self.source_span(offset + start, offset + end) for start, end in spans]
+
     def _part_at(self, position: int) -> _Part:
         return self._parts[bisect_right(self._parts, position, key=attrgetter("start")) - 1]
 

@@ -12,7 +12,7 @@ from support.standins import noise_sovits, run
 from support.standins_flow import noise_flow
 
 from stretto.engine import Request
-from stretto.engine.alignment import _viterbi, search
+from stretto.engine.alignment import _viterbi, gather, search
 from stretto.engine.device.vocoding import VocoderRunner
 from stretto.models.contract import Chunk
 from stretto.models.gpt_sovits.prior import CROSS_HEADS, own_spans
@@ -21,12 +21,19 @@ from stretto.models.layers.packing import Layout, Packing
 # Each token's word; 0 is silence.
 SAID = np.repeat([0, 1, 2, 0, 3, 4, 0], [4, 8, 3, 6, 12, 7, 3])
 STRETCHES = [(4, 12), (12, 15), (21, 33), (33, 40)]
-COLUMNS, PHONES = np.arange(1, 5), [4, 2, 6, 3]
 
 
 def planted(said, noise=0.5, seed=0):
     weights = np.eye(5)[said] + noise * np.random.default_rng(seed).dirichlet([1] * 5, len(said))
     return weights / weights.sum(1, keepdims=True)
+
+
+def found_in(weights, *, whole):
+    """Among other segments of a batch."""
+    batch = np.concatenate([planted(SAID), weights, planted(SAID[:9])])
+    _, nothing, evidence, _ = gather(batch, np.array([len(SAID), 0, len(weights), 9]))
+    assert nothing is None
+    return search(evidence, 0, [1, 2, 3, 4], [4, 2, 6, 3], 0.04, whole=whole)
 
 
 @pytest.mark.parametrize("whole", [True, False])
@@ -36,17 +43,20 @@ def test_the_path_is_the_best_of_all(whole):
             [0, *c] for n in ([3] if whole else range(4)) for c in combinations(range(1, 7), n)
         ]
         totals = [scores[np.searchsorted(p, range(7), "right") - 1, range(7)].sum() for p in paths]
-        assert _viterbi(scores, whole=whole) == paths[np.argmax(totals)]
+        assert (
+            _viterbi(np.pad(scores, ((0, 0), (1, 0))).cumsum(1), whole=whole)
+            == paths[np.argmax(totals)]
+        )
 
 
 def test_planted_words_are_found_despite_stray_peaks():
     strayed = SAID.copy()
     strayed[[6, 9, 25, 29, 36]] = 4, 3, 1, 0, 2
     for seed in range(10):
-        assert search(planted(strayed, seed=seed), COLUMNS, PHONES, 0.04, whole=True) == STRETCHES
-    begun = search(planted(strayed[:28]), COLUMNS, PHONES, 0.04, whole=False)
+        assert found_in(planted(strayed, seed=seed), whole=True) == STRETCHES
+    begun = found_in(planted(strayed[:28]), whole=False)
     assert begun == [*STRETCHES[:2], (21, 28)]
-    assert search(planted(SAID[:3]), COLUMNS, PHONES, 0.04, whole=False) == []
+    assert found_in(planted(SAID[:3]), whole=False) == []
 
 
 @pytest.mark.parametrize(
@@ -64,7 +74,7 @@ def test_planted_words_are_found_despite_stray_peaks():
     ids=["backwards", "noise", "cut short", "silent", "nan", "leaping", "stuck", "resting"],
 )
 def test_implausible_attention_is_refused(weights, whole):
-    assert search(weights, COLUMNS, PHONES, 0.04, whole=whole) is None
+    assert found_in(weights, whole=whole) is None
 
 
 @pytest.fixture(scope="module")
@@ -103,12 +113,12 @@ def test_the_stage_gives_each_words_attention_to_those_who_ask(sovits, recorder)
             chunks.append(
                 Chunk(slot, next(sovits.prompts(request)), tokens, 0, len(tokens), False, 0, 0)
             )
-        found = runner.launch(chunks).word_weights()
-        assert list(found) == [0, 2]
-        for slot, weights in found.items():
-            np.testing.assert_allclose(
-                weights, plain_weights(sovits.encoder, *chunks[slot][1:3]), atol=1e-4
-            )
+        vocoded = runner.launch(chunks)
+        found, counts = vocoded.weights(vocoded.rows)
+        assert list(vocoded.evidence()) == [0, 2] and counts.tolist() == [3, 5]
+        for weights, chunk in zip(np.split(found, [3]), chunks[::2], strict=True):
+            wanted = plain_weights(sovits.encoder, chunk.prompt, chunk.tokens)
+            np.testing.assert_allclose(weights[:, : wanted.shape[1]], wanted, atol=1e-4)
     assert len(runner.plan(chunks)[0].calls) == len(runner.plan(chunks[1:2])[0].calls) + 1
 
 
