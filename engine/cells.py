@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterable
 
-from stretto.kernels.cache import Ring
+from stretto.kernels.cache import CacheShape, Ring
 
 MOST_SPANS = 2  # of a prompt
 
@@ -25,6 +25,11 @@ class Cells:
     def __init__(self, size: int, columns: int) -> None:
         self.size, self.ordinary = size, size - headroom(columns)
         self.free = [(0, size)]  # (start, end), in order, and none touching another
+
+    @classmethod
+    def of(cls, shape: CacheShape, rows: int, size: int) -> Cells | None:
+        """None if every row can be whole."""
+        return cls(size, shape.columns) if size < rows * shape.columns else None
 
     def find(self, widths: Iterable[int], below: int) -> list[Ring] | None:
         """Rings of these widths, or None unless all fit. They are not yet taken."""

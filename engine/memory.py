@@ -19,7 +19,7 @@ from stretto.models.recognition import Recogniser
 MIB = 2**20
 DEFAULT_ROWS = {"cpu": 32, "cuda": 256}
 DEFAULT_SHARE = {"cpu": 0.8, "cuda": 0.9}  # of the memory there is
-SENTENCE_COLUMNS = 420  # a row's first width, for a sentence of 4 s in a voice of 5 s
+SENTENCE_COLUMNS = 400  # a row's first width, for a sentence of 4 s in a voice of 5 s
 ELASTIC_SHARE = 0.15  # for the cache of a model whose vocoder state takes far more
 # A segment keeps its slot after its row. On a GPU the vocoder runs beside the steps, and behind.
 SLOTS_PER_ROW = {"cpu": 1, "cuda": 1.5}

@@ -336,8 +336,8 @@ class ModelManager:
     def _install(self, name: str, model: Model) -> LoadedModel:
         spec, budget = model.spec, self._budget
         size, columns = budget.caches[spec.cache], spec.cache.columns
-        fresh = Cells(size.cells, columns) if size.cells < size.rows * columns else None
-        rows, cells = self._caches.setdefault(spec.cache, (Pool(size.rows), fresh))
+        fresh = Pool(size.rows), Cells.of(spec.cache, *size)
+        rows, cells = self._caches.setdefault(spec.cache, fresh)
         state = ModelState(name, spec, rows, Pool(budget.slots(size.rows)), self._memory, cells)
         self._worker.add(state, model)
         log.info(

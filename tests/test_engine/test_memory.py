@@ -11,7 +11,7 @@ from support.graphing import watched
 from support.simulation import GPU, PROMPT, Caller, Simulation, assert_served
 from support.standins import TokenModel, hear, random_request, run, small_t2s
 
-from stretto.engine import LoadError, memory
+from stretto.engine import LoadError, Request, memory
 from stretto.engine.cells import Cells
 from stretto.engine.plans import Step
 from stretto.models.contract import Span
@@ -40,6 +40,17 @@ def test_rows_follow_the_budget_and_the_containers_limit(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{budget}\n")
     monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
     assert size(20, 2**40) == (20, 20_000)
+
+
+@pytest.mark.full
+def test_an_8_gb_card_holds_128_gpt_sovits_sentences_or_the_longest_segment():
+    from support import sizing
+
+    model, free = sizing.sized_sovits(), int(7.2 * sizing.GIB)
+    prompt = next(model.prompts(Request(text=sizing.SENTENCE)))
+    assert sizing.held(model.spec, prompt, free, tokens=100) >= 128
+    longest = replace(prompt, spans=(Span(model.spec.cache.columns - 1500),))
+    assert sizing.held(model.spec, longest, free, tokens=1500) >= 1
 
 
 def test_rings_never_overlap_and_free_cells_join_up_again():
