@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from stretto.engine import InputError, Request, Voice
 from stretto.models.request import SPLIT_METHODS
-from stretto.models.voice import Clip
+from stretto.models.voice import CLIP_EXTENSIONS, Clip
 from stretto.server.encoders import Aac, Encoder, Ogg, Wav
-from stretto.server.names import VoiceNames
-from stretto.server.voices.dropped import EXTENSIONS
+from stretto.server.names import VoiceNames, character_of
 from stretto.server.voices.fields import DEFAULT, checked_transcript
 from stretto.server.voices.paths import ClipFolders
 from stretto.server.voices.store import VoiceStore
@@ -44,11 +42,13 @@ def clip_or_name(path: str, param: str, store: VoiceStore, folders: ClipFolders)
         return folders.clip(path, param)
     except InputError:
         stem, dot, extension = path.rpartition(".")
-        is_bare_file = dot + extension.lower() in EXTENSIONS and not {"/", "\\"} & set(stem)
+        is_bare_file = dot + extension.lower() in CLIP_EXTENSIONS and not {"/", "\\"} & set(stem)
         if path == DEFAULT or path in store:
             return path
         if is_bare_file and stem in store:
             return stem
+        if name := store.character_like(path):  # AstrBot lower-cases it
+            return name
         raise
 
 
@@ -127,7 +127,7 @@ class TtsFields(BaseModel):
                 )
             return None
         # SillyTavern sends the voice's name as its transcript.
-        if voice.text and (not text or self._silly_tavern_name):
+        if (voice.text or character_of(voice)) and (not text or self._silly_tavern_name):
             text, language = voice.text, voice.language
         if others:  # they ask for cloning, so the result is never a `DefaultVoice`
             return Voice(voice.clip, text, language, others)
@@ -135,8 +135,9 @@ class TtsFields(BaseModel):
 
     @property
     def _silly_tavern_name(self) -> str | None:
-        path = PurePosixPath(self.ref_audio_path)
-        return path.stem if path.parent.name == SILLY_TAVERN_FOLDER else None
+        """A character's voice has a slash in its name."""
+        _, found, file = f"/{self.ref_audio_path}".rpartition(f"/{SILLY_TAVERN_FOLDER}/")
+        return (file.rpartition(".")[0] or file) if found else None
 
     def _clips(
         self, store: VoiceStore, folders: ClipFolders
