@@ -64,6 +64,7 @@ def _as_choice(voice: object) -> object:
 class Delivery(BaseModel):
     speed: float | None = Field(None, description="2 is twice as fast as the default.")
     volume: float | None = Field(None, description="2 is twice the amplitude.")
+    emotion: Name | None = Field(None, description="Chooses a character's clip, if it has one.")
 
 
 class Generation(BaseModel):
@@ -79,7 +80,7 @@ class Generation(BaseModel):
     language: Name | None = Field(None, description="Default: auto. A region is ignored.")
     locale: Name | None = Field(None, description="The language, if that is not given.")
     normalization: Name | None = Field(None, description="off leaves the text as it is written.")
-    generation_config: Delivery | None = Field(None, description="Speed and volume.")
+    generation_config: Delivery | None = Field(None, description="Speed, volume and emotion.")
     speed: Literal["slow", "normal", "fast"] | None = Field(
         None, description="0.8, 1 or 1.2, unless generation_config has a speed."
     )
@@ -91,7 +92,9 @@ class Generation(BaseModel):
         return Request(
             text=text,
             model=model_named(engine, self.model_id, DEFAULT_MODELS),
-            voice=await voices.voice(self.voice.id if self.voice else None),
+            voice=await voices.voice(
+                self.voice.id if self.voice else None, emotion=delivery.emotion
+            ),
             language=plain_language(self.language or self.locale),
             speed=SPEEDS[self.speed] if delivery.speed is None else delivery.speed,
             volume=1.0 if delivery.volume is None else delivery.volume,
