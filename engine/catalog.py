@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stretto.models.catalog import Collection, Entry, stamped
+from stretto.models.catalog import Collection, Entry, Pause, stamped
 from stretto.models.errors import LoadError
 from stretto.models.registry import character_of
 
 log = logging.getLogger(__name__)
 
 MOST_COMBINATIONS = 1024  # the oldest is forgotten
+WORK_SECONDS, REST_SECONDS = 0.001, 0.004  # a scan's turns, while any request is being served
 
 
 class Catalog:
@@ -25,12 +27,14 @@ class Catalog:
 
     def __init__(
         self,
-        discover: Callable[[], Collection] | None,
+        discover: Callable[[Pause], Collection] | None,
         pinned: Mapping[str, Sequence[Path]],
         specs: Mapping[str, str],
+        is_busy: Callable[[], bool],
     ) -> None:
         """`pinned` has the files of the models that stay loaded, and `specs` their specs."""
-        self._discover, self._specs = discover or Collection, specs
+        self._discover, self._specs, self._is_busy = discover, specs, is_busy
+        self._paused_at = 0.0
         self._pinned = {name: set(map(Path.resolve, files)) for name, files in pinned.items()}
         self.default = next(iter(pinned), None)
         self._combinations: dict[str, Entry] = {}
@@ -39,7 +43,7 @@ class Catalog:
         self._scanner, self._checker = (ThreadPoolExecutor(1, name) for name in ("scan", "stat"))
         self._next_scan: Future[None] | None = None
         self.collection = Collection()
-        self._scan()
+        self._scan(lambda: None)
 
     async def refresh(self) -> None:
         """Callers share a scan that has not yet begun, so each sees the disk as it is now."""
@@ -77,12 +81,19 @@ class Catalog:
 
     def _rescan(self) -> None:
         try:
-            self._scan()
+            self._scan(self._pause)
         except LoadError as error:  # A folder that is unmounted for a while loses no loaded model.
             self.report(str(error))
 
-    def _scan(self) -> None:
-        found = self._discover()
+    def _pause(self) -> None:
+        """A scan is Python, and would otherwise keep the GIL from the event loop and the step."""
+        if time.monotonic() - self._paused_at > WORK_SECONDS:
+            if self._is_busy():
+                time.sleep(REST_SECONDS)
+            self._paused_at = time.monotonic()
+
+    def _scan(self, pause: Pause) -> None:
+        found = self._discover(pause) if self._discover else Collection()
         models, problems = dict(found.models), list(found.problems)
         for name, files in self._pinned.items():
             if (hidden := models.get(name)) and files.isdisjoint(map(Path.resolve, hidden.epochs)):

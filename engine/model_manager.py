@@ -20,7 +20,7 @@ from stretto.engine.memory import MIB, Budget
 from stretto.engine.sequence import ModelState, Pool, StateMemory
 from stretto.kernels.cache import CacheShape
 from stretto.models.audio.clips import RECORDING
-from stretto.models.catalog import Collection, Entry, stamped
+from stretto.models.catalog import Collection, Entry, Pause, stamped
 from stretto.models.contract import Model, Spec
 from stretto.models.errors import InputError, LoadError, UnknownNameError, some
 from stretto.models.recognition import Recogniser
@@ -78,7 +78,7 @@ class ModelManager:
         models: Mapping[str, Model | Recogniser],
         worker: Worker,
         budget: Budget,
-        discover: Callable[[], Collection] | None,
+        discover: Callable[[Pause], Collection] | None,
         load: Callable[[str], Model | Recogniser],
         max_waiting: int,
         given: Mapping[str, str] = {},
@@ -100,7 +100,8 @@ class ModelManager:
         self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
         speakers = {name: each for name, each in models.items() if not isinstance(each, Recogniser)}
         files = {name: model.spec.files for name, model in speakers.items()}
-        self.catalog = Catalog(discover, files | dict.fromkeys(self.recognisers, ()), given)
+        files |= dict.fromkeys(self.recognisers, ())
+        self.catalog = Catalog(discover, files, given, lambda: any(m.leases for m in self.loaded))
         decodings = {
             name: each.decoding for name, each in self.recognisers.items() if each.decoding
         }
@@ -138,17 +139,13 @@ class ModelManager:
         """Of the models that speak."""
         return [*{**self.pinned, **self.catalog.collection.models}]
 
-    async def refresh(self) -> None:
-        await self.catalog.refresh()
-
     def listing(self) -> list[ModelInfo]:
         """The speech models and then the recognisers, as of the last scan."""
         collection = self.catalog.collection
         names = {**self.pinned, **collection.models, **self.recognisers}
-        return [self.describe(name, collection) for name in names]
+        return [self._describe(name, collection) for name in names]
 
-    def describe(self, name: str, collection: Collection | None = None) -> ModelInfo:
-        collection = collection or self.catalog.collection
+    def _describe(self, name: str, collection: Collection) -> ModelInfo:
         if name in self.recognisers:
             return ModelInfo(name, True, transcribes=True)
         if loaded := self.pinned.get(name):
@@ -198,11 +195,8 @@ class ModelManager:
             raise UnknownNameError.among("model", name, self.recognisers)
         return name, self.recognisers[name]
 
-    async def acquire(self, name: str | None, *, resuming: bool = False) -> Lease:
-        """A lease on a speech model, which is loaded if need be. None is the first.
-
-        A request that is `resuming` has been accepted, so a full queue does not refuse it.
-        """
+    async def acquire(self, name: str | None) -> Lease:
+        """A lease on a speech model, which is loaded if need be. None is the first."""
         name = next(iter(self.pinned or self.names), None) if name is None else name
         if name is None or name in self.recognisers:
             advice = f"These can: {some(self.names)}." if self.names else "No model here can."
@@ -212,7 +206,7 @@ class ModelManager:
             return loaded.lease()
         if not (entry := await self.catalog.find(name)):
             raise UnknownNameError.among("model", name, self.names)
-        return await self._lease(name, entry, resuming=resuming)
+        return await self._lease(name, entry, resuming=False)
 
     async def reacquire(self, ended: Lease) -> Lease:
         """The same weights again, for a request whose model was unloaded while it was idle."""
@@ -225,6 +219,7 @@ class ModelManager:
         return lease
 
     async def _lease(self, name: str, entry: Entry, *, resuming: bool) -> Lease:
+        """A request that is `resuming` has been accepted, so a full queue does not refuse it."""
         identity = entry.identity
         loaded = self._pinned_files.get(identity) or self.on_demand.get(identity)
         if loaded and not loaded.draining:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+Pause = Callable[[], None]  # a scan calls it between folders, and may be held up in it
 Stamp = tuple[int, ...] | None
 Listing = tuple[str, ...]
 StampedFiles = tuple[tuple[str, Stamp], ...]

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from stretto.models.catalog import Collection
+from stretto.models.catalog import Collection, Pause
 from stretto.models.contract import Model
 from stretto.models.errors import LoadError
 from stretto.models.precision import read_dtype
@@ -31,7 +31,7 @@ class Family:
     model_type: str | None = None  # so is a folder whose config.json says this
     clones: bool = False
     configs: tuple[str, ...] = ()  # patterns of other files that can be given as the model
-    # Has `discover(folder)` and `character_in(folder)`, if the family can be in --models-dir.
+    # Has `discover` and `character_in`, if the family's models can be in --models-dir.
     collection: str | None = None
 
 
@@ -177,11 +177,12 @@ def files_in(spec: str) -> tuple[Path, ...]:
     return (*files, *(Path(part.strip()) for part in pending.split(",") if part.strip()))
 
 
-def discover(folder: Path) -> Collection:
+def discover(folder: Path, pause: Pause = lambda: None) -> Collection:
     """The models in a folder of many."""
     if not folder.is_dir():
         raise LoadError(f"The models folder {folder} does not exist.")
-    found = [_imported(each.collection).discover(folder) for each in FAMILIES if each.collection]
+    modules = (_imported(family.collection) for family in FAMILIES if family.collection)
+    found = [module.discover(folder, pause) for module in modules]
     return Collection(
         {name: entry for each in found for name, entry in each.models.items()},
         tuple(file for each in found for file in each.base_files),

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stretto.models.catalog import Collection, Entry
+from stretto.models.catalog import Collection, Entry, Pause
 from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits import naming
@@ -49,8 +49,8 @@ class Found(NamedTuple):
     problems: tuple[str, ...]
 
 
-def discover(folder: Path) -> Collection:
-    walk = Walk(os.path.abspath(folder))  # noqa: PTH100
+def discover(folder: Path, pause: Pause) -> Collection:
+    walk = Walk(os.path.abspath(folder), pause)  # noqa: PTH100
     found = {home: _read(home) for home in walk.homes()}
     problems = [*walk.problems, *(problem for each in found.values() for problem in each.problems)]
     models = _with_distinct_names(found, problems)

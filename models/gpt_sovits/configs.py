@@ -26,6 +26,8 @@ LANGUAGES = {
     **dict.fromkeys(("多语种混合(粤语)", "auto_yue"), "auto_yue"),
 }
 JSON_PATH = re.compile(r'(_path"\s*:\s*")([^"\n]*)')
+# What editing by hand leaves between the strings: comments, and a comma after the last item.
+NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|,(?=\s*+[]}])')
 LONE_BACKSLASH = re.compile(r"(\\\\|\\/|\\u[0-9a-fA-F]{4})|\\")
 
 
@@ -37,7 +39,7 @@ def read_character(path: Path, file_names: set[str]) -> dict[str, Any]:
             # A Windows path that was typed in has single backslashes.
             text = JSON_PATH.sub(lambda path: path[1] + _escaped(path[2]), text)
             try:
-                fields = json.loads(text, strict=False)
+                fields = json.loads(NOT_JSON.sub(lambda found: found[1] or "", text), strict=False)
             except (ValueError, RecursionError) as error:
                 problem = problem or f"It is not valid JSON: {error}."
             else:
@@ -60,8 +62,9 @@ def _section(path: Path, text: str) -> dict[str, Path | str]:
     import yaml
 
     text = re.sub(r'(?m)(_path:\s*")([^"\n]*)', lambda found: found[1] + _escaped(found[2]), text)
+    text = text.expandtabs(2).replace("\xa0", " ")  # as pasting from a web page leaves them
     try:
-        sections = yaml.load(text.expandtabs(2), yaml.BaseLoader)  # every value is a string
+        sections = yaml.load(text, yaml.BaseLoader)  # every value is a string
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"{getattr(error, 'problem', '')}, at line {mark.line + 1}" if mark else None

@@ -88,9 +88,11 @@ def find_near(source: Source, pair: tuple[Path, Path], *paths: str) -> Path | No
 
 def find_part(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
     """A shared part, from nearby or else from the hub."""
-    config = _config_in(source)
-    if config and isinstance(stated := read_inference(config).get(part.key), Path):
-        return stated
+    if (config := _config_in(source)) and (stated := read_inference(config).get(part.key)):
+        if isinstance(stated, Path):
+            return stated
+        if path_parts(stated)[-1:] != [part.path]:  # or it is the published one, wherever that is
+            raise LoadError(f"{config}: Its {part.key}, {stated[:300]!r}, was not found.")
     if found := find_near(source, pair, part.path):
         return found
     if not part.files:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stretto.models.catalog import Listing, StampedFiles, stamp
+from stretto.models.catalog import Listing, Pause, StampedFiles, stamp
 from stretto.models.gpt_sovits.naming import HALVES, folded
 
 CONFIG = "infer_config.json"
@@ -55,7 +55,8 @@ class Home:
 class Walk:
     """Links to folders are followed, since people gather a collection with them."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, pause: Pause = lambda: None) -> None:
+        self._pause = pause
         self.root, self.problems, self._left = root, list[str](), MOST_FOLDERS
 
     def homes(self, *, one_character: bool = False) -> Iterator[Home]:
@@ -65,6 +66,7 @@ class Walk:
         """`above` has the real paths of the folders that led here."""
         above = above or (os.path.realpath(path),)
         self._left -= 1
+        self._pause()
         try:
             with os.scandir(path) as found:
                 entries = sorted(found, key=lambda entry: entry.name)
@@ -113,6 +115,7 @@ class Walk:
         listed = tuple((folder.path, folder.listing, folder.files) for folder in parts)
         yield Home(top.path, self.root, is_shared, listed, stamps)
         for other in others:
+            self._pause()
             yield from self._homes(other)
 
 

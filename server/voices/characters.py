@@ -40,6 +40,7 @@ class Member(NamedTuple):
 
 class Index(NamedTuple):
     collection: Collection
+    entries: list[fields.Entry]
     by_id: dict[str, Member]
     by_folded_name: dict[str, list[Member]]
 
@@ -58,10 +59,10 @@ class Characters:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._lock = catalog, threading.Lock()
-        self._index = Index(Collection(), {}, {})
+        self._index = Index(Collection(), [], {}, {})
 
-    def entries(self) -> Iterator[fields.Entry]:
-        return (fields.Entry(each.name, 0, "character") for each in self._indexed().by_id.values())
+    def entries(self) -> list[fields.Entry]:
+        return self._indexed().entries
 
     def find(self, name: str) -> Member | None:
         """By its name or its id."""
@@ -74,14 +75,19 @@ class Characters:
     def _indexed(self) -> Index:
         with self._lock:
             if (collection := self._catalog.collection) is not self._index.collection:
-                index = Index(collection, {}, defaultdict(list))
-                for model, entry in collection.models.items():
-                    for member in members(model, entry):
-                        if not fields.name_problem(member.name):
-                            index.by_id[fields.voice_id(member.name)] = member
-                            index.by_folded_name[folded(member.name)].append(member)
-                self._index = index
+                self._index = _index(collection)
             return self._index
+
+
+def _index(collection: Collection) -> Index:
+    index = Index(collection, [], {}, defaultdict(list))
+    for model, entry in collection.models.items():
+        for member in members(model, entry):
+            if not fields.name_problem(member.name):
+                index.entries.append(listed := fields.Entry(member.name, 0, "character"))
+                index.by_id[listed.id] = member
+                index.by_folded_name[folded(member.name)].append(member)
+    return index
 
 
 def members(model: str, entry: Entry) -> Iterator[Member]:

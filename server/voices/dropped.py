@@ -20,7 +20,6 @@ from stretto.server.voices.paths import clip_cache
 
 log = logging.getLogger(__name__)
 
-EXTENSIONS = CLIP_EXTENSIONS
 OUTSIDE = "is not a regular file inside the voices folder"
 
 
@@ -77,7 +76,7 @@ def read_transcript(path: Path) -> str:
 def _pairs(folder: Path) -> dict[str, Pair]:
     """The folder's voices, by id."""
     files = [folder / name for name in children(folder) if not name.startswith(".")]
-    clips, texts = _by_name(files, EXTENSIONS), _by_name(files, (".txt",))
+    clips, texts = _by_name(files, CLIP_EXTENSIONS), _by_name(files, (".txt",))
     # On Windows `Ann.wav` and `ann.txt` are a pair, so they are here, unless there is an `ann.wav`.
     spare = {folded(name): path for name, path in texts.items() if name not in clips}
     pairs = {}

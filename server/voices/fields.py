@@ -6,6 +6,7 @@ import hashlib
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from stretto.models.errors import InputError
@@ -31,7 +32,7 @@ class Entry:
     created_at: int  # Unix time
     source: Literal["upload", "file", "character", "built_in"]
 
-    @property
+    @cached_property
     def id(self) -> str:
         return DEFAULT if self.source == "built_in" else voice_id(self.name)
 

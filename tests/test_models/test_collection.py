@@ -178,6 +178,7 @@ def test_a_config_from_windows_chooses_the_files_and_voices(
     write(tmp_path, "Ann/a-e5.ckpt", "Ann/a-e9.ckpt", "Ann/b.pth", f"Ann/refs/{clip}")
     emotions = {"calm": (rf"Refs\{clip}", text, stated)}
     saved = config(emotions, gpt_path=r"D:\trained\Ann\A-e5.ckpt", sovits_path=r".\b.pth")
+    saved = "// Typed in\n" + saved.replace("\n}", ",\n}")
     saved = saved.replace("\\\\", backslash).replace("\n", "\r\n")
     (tmp_path / "Ann/infer_config.json").write_bytes(saved.encode(encoding))
     assert halves(tmp_path) == {"Ann": "a-e5.ckpt b.pth"} and not problems(tmp_path)
@@ -239,7 +240,7 @@ def test_a_lone_gpt_half_takes_its_versions_base(tmp_path, folder, phones, saved
 
 YAML = """custom:  # 自定义
   cnhuhbert_base_path: elsewhere/hubert
-  device: cuda
+\tdevice: cuda
   t2s_weights_path: {gpt}
   version: v2Pro
   vits_weights_path: {sovits}
