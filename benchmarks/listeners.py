@@ -27,7 +27,7 @@ def paced_engine(model, **options):
     model.spec = replace(
         model.spec, sampling=replace(sampling, min_new_tokens=sampling.max_new_tokens)
     )
-    engine, rng = Engine(model, guard=False, max_queue=4096, **options), random.Random(0)
+    engine, rng = Engine(model, guard=False, max_queue=2**16, **options), random.Random(0)
     add_segment = engine._scheduler.add_segment
 
     def add_paced(request, prompt, key):

@@ -34,6 +34,7 @@ _SIGNS |= {"!": "exclamation mark", "?": "question mark", ":": "colon"}
 _DIAL_SIGNS = {"+": "plus", "#": "hash", "*": "star"}
 _CLOSING_MARKS = re.compile(r"\s*+(?:[,.!?;:…。，、！？；：)\]”’」』]++[\"']*+(?!\d))++")
 _ENDS_WITH_MARK = re.compile(r"[,.!?;:…—。，、！？；：][\"')\]”’」』*_]*+\Z")
+_LETTER_AND_DIGIT = re.compile(r"[A-Z]\d|\d[A-Z]")
 _SPACED_LETTER = re.compile(rf"[^\W_{CJK}]")
 
 
@@ -331,8 +332,8 @@ def _spelled(text: str, kind: str) -> str:
     pause = False
     for char in text.strip():
         word = char.upper() if char.isalnum() else signs.get(char)
-        # A letter after a digit could be taken for its unit: "2 V" is two volts.
-        if word and words and (pause or (words[-1].isdigit() and char.isalpha())):
+        # Side by side, a letter and a digit could be read as words: "2 V" is two volts.
+        if word and words and (pause or _LETTER_AND_DIGIT.fullmatch(words[-1] + word)):
             words[-1] += ","
         words += [word] if word else []
         pause = not word

@@ -15,7 +15,7 @@ SPELLED = word_set("characters spell-out verbatim digits number_digit telephone"
 _NAMES = word_set(
     """
     break spell speed volume speak p s say-as sub prosody voice
-    emotion emphasis phoneme lang mark audio desc w token lexicon lookup meta metadata
+    emotion emphasis phoneme lang mark audio desc w lexicon lookup meta metadata
     amazon:domain amazon:effect amazon:emotion amazon:breath amazon:auto-breaths google:style
     mstts:express-as mstts:silence mstts:viseme mstts:backgroundaudio bookmark ?xml
     """

@@ -7,7 +7,9 @@ matched to the segment's by edit distance.
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +27,8 @@ _WIDE = rf"[{_OPENERS}]{{0,4}}+[{HAN}{KANA}]"
 _WORD = re.compile(rf"{_WIDE}[{_CLOSERS}]*+|(?:(?!{_WIDE})\S)++")
 _SPACED_WORD = re.compile(r"\S+")
 _MARKS = frozenset(MARKS)
+_NO_READING = ((UNKNOWN,),)
+_ACCENTS = ("[", "]", UNKNOWN)  # of Japanese, which depend on the phrase
 
 
 def split(text: str) -> list[Span]:
@@ -54,28 +58,25 @@ class Words(NamedTuple):
 
 def locate(text: str, runs: Sequence[Run], front_end: FrontEnd, *, normalize: bool) -> Words:
     """The words of a text that the front end has read as these runs."""
-    spans, groups = split(text), [group for run in runs for group in run.groups if group]
-    is_spoken = np.array([group[0] not in _MARKS for group in groups], bool)
-    sizes = list(map(len, groups))
-    # Japanese has a group for each phrase. The other languages nearly always have one for a word.
-    languages = [run.language for run in runs if run.language != "en"] or ["en"]
-    if is_spoken.sum() == len(spans) and "ja" not in languages and _all_speak(text, spans):
-        return Words(spans, (is_spoken.cumsum() * is_spoken).repeat(sizes))
-
-    phones = [phone for group in groups if group[0] not in _MARKS for phone in group]
-    readings = [_alone(front_end, text[a:b], languages[0], normalize) for a, b in spans]
-    of_phones = np.zeros(sum(sizes), np.int64)
-    of_phones[is_spoken.repeat(sizes)] = _match(readings, phones)
-    return Words(spans, of_phones)
+    spans, units = split(text), _units(runs)
+    spoken = [unit for unit in units if unit[0] not in _MARKS]
+    language = next((run.language for run in runs if run.language != "en"), "en")
+    found: Sequence[int] = range(1, len(spans) + 1)
+    if len(spoken) != len(spans) or language == "ja" or not _all_speak(text, spans):
+        readings = [_alone(front_end, text[a:b], language, normalize) for a, b in spans]
+        found = _match(readings, spoken)
+    owners = iter(found)
+    of_units = [0 if unit[0] in _MARKS else next(owners) for unit in units]
+    return Words(spans, np.array(of_units, np.int64).repeat(list(map(len, units))))
 
 
-@lru_cache(1 << 13)
-def _alone(front_end: FrontEnd, word: str, language: str, normalize: bool) -> Phones:
-    try:
-        runs = front_end.read(word, language, normalize=normalize, padded=False)
-    except InputError:  # such as a kanji that has a reading only in its compound
-        return (UNKNOWN,)
-    return tuple(phone for run in runs for phone in run.phones if phone not in _MARKS)
+def _units(runs: Sequence[Run]) -> list[Phones]:
+    """The phones of each word or mark. Japanese is grouped by phrase, so it goes by phone."""
+    return [
+        unit
+        for run in runs
+        for unit in (zip(run.phones) if run.language == "ja" else filter(None, run.groups))
+    ]
 
 
 def _all_speak(text: str, spans: list[Span]) -> bool:
@@ -83,14 +84,35 @@ def _all_speak(text: str, spans: list[Span]) -> bool:
     return all(text[start].isalnum() or text[start:end].lower().islower() for start, end in spans)
 
 
-def _match(readings: list[Phones], phones: list[str]) -> NDArray[np.int64]:
-    """Each phone's word, counted from 1. A phone that no reading has joins the word before it."""
+@lru_cache(1 << 13)
+def _alone(front_end: FrontEnd, word: str, language: str, normalize: bool) -> tuple[Phones, ...]:
+    """A word with no reading of its own, such as "&", can match any."""
+    units = []
+    with suppress(InputError):
+        units = _units(front_end.read(word, language, normalize=normalize, padded=False))
+    return tuple(filter(_is_sound, units)) or _NO_READING
+
+
+def _is_sound(unit: Phones) -> bool:
+    return unit[0] not in _MARKS and unit[0] not in _ACCENTS
+
+
+def _match(readings: list[tuple[Phones, ...]], units: list[Phones]) -> list[int]:
+    """Each unit's word, counted from 1. One that no reading has joins the word before it."""
     from rapidfuzz.distance import Levenshtein
 
-    expected = [phone for reading in readings for phone in reading]
+    expected = [unit for reading in readings for unit in reading]
     owners = np.arange(1, len(readings) + 1).repeat(list(map(len, readings)))
-    found = np.zeros(len(phones), np.int64)
-    for kind, first, last, start, stop in Levenshtein.opcodes(expected, phones).as_list():
+    places = [place for place, unit in enumerate(units) if _is_sound(unit)]
+    edits = Levenshtein.opcodes(expected, [units[place] for place in places])
+    found = np.ones(len(units), np.int64)
+    for kind, first, last, start, stop in edits.as_list():
         if kind in ("equal", "replace"):
-            found[start:stop] = owners[first:last]
-    return np.maximum.accumulate(found).clip(min=owners[0] if expected else 1)
+            found[places[start:stop]] = owners[first:last]
+    matched: list[int] = np.maximum.accumulate(found).tolist()
+    # "$5 million" is read in another order. A word that is left out gets the last one's last unit.
+    for word, reading in enumerate(readings[1:], 2):
+        end = bisect_right(matched, word)
+        if reading != _NO_READING and matched[max(end - 2, 0) : end] == [word - 1] * 2:
+            matched[end - 1] = word
+    return matched

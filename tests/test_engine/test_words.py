@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from support import standins
+from support.sleeper import Sleeper
 from support.speaking import PAUSE, RATE, SECONDS, Hummer, expected
 from support.standins import hear, run
 from support.standins_cosyvoice import noise_cosyvoice
@@ -186,6 +187,58 @@ def test_a_fault_at_the_end_of_a_text_comes_before_any_audio(ending, message):
             await hear(engine, "<speak><break/></speak>")
 
     run(tiny_starter(), scenario, guard=False)
+
+
+def test_a_segment_that_is_cut_into_several_prompts_gives_each_word_once():
+    text = "It is " + "777,777 and " * 8 + "7" * 90 + " so."
+    request = Request(text=text, timestamps="word", min_new_tokens=2, max_new_tokens=2)
+    [(_, stream)] = speak([request], model=tiny_starter())
+    assert len(stream.timestamps) > len({each[2:] for each in stream.timestamps})
+    assert [word.text for word in stream.words] == text.split()
+    assert_words_cover(text, stream)
+
+
+def test_a_retried_segment_keeps_its_break_and_gives_its_words_once():
+    class Flaky(Sleeper):
+        failed = False
+
+        def prompts(self, request):
+            return (replace(p, text_span=(0, len(p.name))) for p in super().prompts(request))
+
+        def audio(self, chunk, name):
+            fails = name == "One." and chunk.last and not self.failed
+            self.failed |= fails
+            return super().audio(chunk, "nan" if fails else name)
+
+    async def scenario(engine):
+        request = Request(text='One. <break time="1s"/> Two.', timestamps="word", stream=False)
+        return (await listen(engine, request))[1]
+
+    stream = run(Flaky(), scenario)
+    (one, two), events = stream.timestamps, stream.events
+    assert events["nan_retried"] == 1 and two.start - one.end == pytest.approx(1)
+    assert [word.text for word in stream.words] == ["One.", "Two."]
+
+
+@pytest.mark.full
+def test_a_flush_ends_a_segment_that_would_read_on():
+    async def scenario(engine):
+        said = asyncio.Event()
+
+        async def more():
+            yield ""
+            await said.wait()
+            yield " And then some more."
+
+        first = "This is a sentence that is long enough to go with all of the voice's clip."
+        request = Request(text=first, timestamps="word", max_new_tokens=200, min_new_tokens=200)
+        async for _ in (stream := await engine.stream(request, more())):
+            if stream.timestamps:
+                said.set()
+        assert len(stream.timestamps) == 2
+        assert_words_cover(first + " And then some more.", stream)
+
+    run(noise_cosyvoice(), scenario, guard=False)
 
 
 def test_the_starter_aligns_its_words(starter):

@@ -38,7 +38,7 @@ def parsed(text, **options):
         ),
         ('It is <prosody pitch="high">high</prosody> up.', ["It is high up."]),
         ('<?xml version="1.0"?><speak><p><s>One</s><s>Two</s></p></speak>', ["One", "Two"]),
-        ("Code <spell>ab12v</spell>, okay?", ["Code A B 1 2, V, okay?"]),
+        ("Code <spell>ab12v</spell>, okay?", ["Code A B, 1 2, V, okay?"]),
         ("<spell>a.b@c 7</spell>", ["A dot B at C, 7"]),
         ('<say-as interpret-as="digits">3.14</say-as>', ["3 point 1 4"]),
         ('<say-as interpret-as="telephone">+1 (55) 5-01</say-as>', ["plus 1, 5 5, 5, 0 1"]),
@@ -158,6 +158,8 @@ def test_chinese_and_japanese_go_by_character():
     [
         ("Hello, big world.", "HH B W", "OW1 G D"),
         ("It is $5.20 now.", "IH1 IH1 F N", "T Z S AW1"),
+        ("Run & call 21 on time", "R AH0 K T AA1 T", "N D L N N M"),
+        ("Pay $5 million now", "P F D N", "EY1 N Z AW1"),
         ("Dr. Lee — on 21 days", "D L - AA1 T D", "ER0 IY1 - N N Z"),
     ],
 )
