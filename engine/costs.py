@@ -36,8 +36,9 @@ class CostModel:
     step: Rate = field(default_factory=Rate)  # for a step, at the recent batch sizes
     vocoder: Rate = field(default_factory=Rate)  # for a second of `Cadence.work`
     speech: Rate = field(default_factory=Rate)  # seconds of audio, for a position of the prompt
+    overlap: Rate = field(default_factory=Rate)  # `Cadence.prompt_tokens`, for a token of a chunk
 
     def stream_load(self, effort: float) -> float:
         """The share of the device that one more real-time stream takes, steps aside."""
         prefill = self.prefill.each / self.speech.each if self.speech.each else 0
-        return effort * self.vocoder.each + prefill
+        return effort * (1 + self.overlap.each) * self.vocoder.each + prefill

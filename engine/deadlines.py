@@ -81,8 +81,9 @@ class Snapshot(NamedTuple):
     steps_left: Numbers  # that can still be scheduled
     room: Numbers  # of those, how many its rows can take
     token_seconds: Numbers
-    passes_left: Numbers  # of its next chunk
-    effort: Numbers  # the vocoder's work for a second of its audio
+    passes: Numbers  # of each of its chunks
+    passes_left: Numbers
+    effort: Numbers
     # The device's seconds
     prefill_cost: Numbers
     step_cost: Numbers
@@ -144,7 +145,8 @@ def take_snapshot(
     listener = own_turn & heard & playing
     wanted = has_slot | ~held_back
     token_seconds, in_flight = segment(Segment.token_seconds), segment(Segment.steps_in_flight)
-    pass_tokens = (chunk_tokens + segment(Segment.chunk_context)) * segment(Segment.pass_effort)
+    passes, effort = segment(Segment.passes), segment(Segment.effort)
+    pass_tokens = (chunk_tokens + segment(Segment.chunk_context)) * effort / passes
     return Snapshot(
         now, host, background_due, indices, models,
         listener=listener,
@@ -166,8 +168,9 @@ def take_snapshot(
         steps_left=limit - generated - in_flight,
         room=segment(Segment.capacity) - generated - in_flight,
         token_seconds=token_seconds,
+        passes=passes,
         passes_left=segment(Segment.passes_left),
-        effort=segment(Segment.effort),
+        effort=effort,
         prefill_cost=positions * rates[0],
         step_cost=rates[1],
         chunk_cost=pass_tokens * token_seconds * rates[2],
@@ -252,8 +255,10 @@ def urgency(s: Snapshot) -> Numbers:
     eligible = s.working & ~s.ahead & ~(s.background & s.has_chunk & (s.chunk_cost > longest))
 
     short_of_comfort = s.slack < COMFORT_SECONDS
+    # A chunk of many passes lets those who come while it is being made go first.
+    due = s.served_at + SAFETY * (s.passes - 1) * s.chunk_cost * ~s.listener
     scores = _ranked(
-        np.where(short_of_comfort, s.slack, s.served_at - s.now),
+        np.where(short_of_comfort, s.slack, due - s.now),
         s.background & turn,
         s.starting,
         short_of_comfort,

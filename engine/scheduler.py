@@ -222,7 +222,7 @@ class Scheduler:
             # The tokens are copied, since an abort can give the slot away while this is planned.
             known = (tokens[:stop] if request.streamed and segment.incremental else tokens).copy()
             last, scale = complete and stop == len(tokens), request.sampling.noise_scale
-            number = segment.prompt.cadence.passes - segment.passes_left
+            number = segment.passes - segment.passes_left
             chunk = Chunk(
                 segment.slot, segment.prompt, known, start, stop, last, segment.key, scale, number
             )
@@ -385,6 +385,7 @@ class Scheduler:
             segment.passes_left -= 1
             if segment.passes_left:  # It keeps its place in line until it has audio.
                 continue
+            costs.overlap.record(chunk.prompt.cadence.prompt_tokens, chunk.stop - chunk.start)
             segment.audible |= peak >= guard.SILENCE
             ends_silent = chunk.last and not segment.audible
             if fault := guard.fault_in_audio(

@@ -161,8 +161,8 @@ class Segment(Record):
     chunk_size = Column(int)  # of the next chunk
     chunk_context = Column(int)  # that chunk's further work
     passes_left = Column(int)  # of that chunk
-    pass_effort = Column(float)  # how many times a pass works through the chunk
-    effort = Column(float)  # seconds of work for a second of audio, in its largest chunks
+    passes = Column(int)  # these two are its cadence's
+    effort = Column(float)
     chunk_in_flight = Column(bool)
     incremental = Column(bool)  # chunks are vocoded as tokens come, and not only after the last
     token_seconds = Column(float)
@@ -173,8 +173,7 @@ class Segment(Record):
         cadence = prompt.cadence
         self.slot, self.token_seconds = NONE, cadence.token_seconds
         self.incremental = (request.streamed and not cadence.whole) or cadence.piecemeal
-        self.pass_effort = cadence.effort / cadence.passes
-        self.effort = cadence.effort * (1 + cadence.prompt_tokens / max(cadence.sizes))
+        self.passes, self.effort = cadence.passes, cadence.effort
         self.rows: list[int] = []
         self.rings: list[Ring] = []  # of those rows, if they are not whole
         self.wider_rings: list[Ring] = []  # that its next step moves it to
