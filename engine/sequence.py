@@ -197,7 +197,9 @@ class Segment(Record):
     def set_next_chunk(self) -> None:
         cadence = self.prompt.cadence
         streamed_size = cadence.sizes[min(self.chunks, len(cadence.sizes) - 1)]
-        self.chunk_size = streamed_size if self.request.streamed else max(cadence.sizes)
+        # A filter can magnify rounding errors, so its input is always cut in the same places.
+        as_streamed = self.request.streamed or self.prompt.filter
+        self.chunk_size = streamed_size if as_streamed else max(cadence.sizes)
         self.chunk_context = cadence.prompt_tokens + (0 if self.chunks else cadence.context)
         self.passes_left = cadence.passes
 
