@@ -29,6 +29,7 @@ class Context(NamedTuple):
     transcript: list[int]
     speech: list[int]  # the clip's tokens, if the language model is to carry on from them
     counted: int = 0  # of the instruction's tokens, those that count towards the text's length
+    spoken: str = ""  # what the clip says, if the language model reads that
 
 
 class Conditioner:
@@ -62,7 +63,9 @@ class Conditioner:
             _limit(len(lead), MOST_CONTEXT_TOKENS, "tokens", param)
         features = self._voices.get(voice.clip.digest, lambda: self._encode(voice.clip))
         if transcript:
-            return Context(features, lead, transcript, features.tokens.tolist())
+            return Context(
+                features, lead, transcript, features.tokens.tolist(), spoken=divide(voice.text)[1]
+            )
         return Context(features, lead, [], [], counted=len(lead) if inline or not asked else 0)
 
     def _encode(self, clip: Clip) -> FlowVoice:

@@ -108,7 +108,9 @@ class CosyVoice(Model):
         if not has_speech(text):
             raise InputError("The text has nothing to speak: no words or numbers.", "input")
         context = self.conditioner.context(request)
-        for sentence in self.conditioner.text.sentences(request, text, len(instruction)):
+        for sentence in self.conditioner.text.segments(
+            request, text, len(instruction), context.spoken
+        ):
             yield self.prompt(sentence, context, request)
 
     def prompt(
@@ -151,7 +153,7 @@ class CosyVoice(Model):
         )
 
     def reader(self, request: Request) -> Reader:
-        return (InterleavingReader if request.stream else Reader)(self, request)
+        return InterleavingReader(self, request)
 
     def decoder(self, rows: int) -> LmDecoder:
         return LmDecoder(self.lm, rows)
@@ -177,7 +179,8 @@ class InterleavingReader(Reader):
         context = self._context = self._context or model.conditioner.context(request)
         instruction, text = divide(text) if not offset else ("", text)
         held: list[Sentence] = []
-        for sentence in model.conditioner.text.sentences(request, text, offset + len(instruction)):
+        start = offset + len(instruction)
+        for sentence in model.conditioner.text.segments(request, text, start, context.spoken):
             if self._size + len(sentence.ids) > INTERLEAVED_TEXT:
                 self.close()
                 yield from (model.prompt(each, context, request) for each in held)

@@ -18,6 +18,7 @@ from stretto.models.errors import InputError
 from stretto.models.request import Request
 from stretto.models.text import en, scripts, segment
 from stretto.models.text.clean import CJK, HAN, KANA, clean, has_speech
+from stretto.models.text.joining import joined
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.segment import Segment
 from stretto.models.text.tables import any_of
@@ -26,6 +27,7 @@ from stretto.models.text.zh.quantities import spell_out
 LANGUAGES = ("auto", "en", "zh", "yue", "ja", "ko", "de", "es", "fr", "it", "ru")
 MOST_TEXT_TOKENS = 500  # in a segment
 LONGEST_SPELLED = 2 * segment.LIMIT  # a segment that spelling out makes longer is cut again
+SHORTEST = 40  # in `segment.size`, or about 3 s: a sentence under this joins a neighbour
 
 _CHINESE = ("zh", "yue")
 _WIDE_MARKS = str.maketrans(",.!?:;\n", "，。！？：；。", "()【】")  # cleaning narrows them
@@ -48,6 +50,14 @@ class TextReader:
         self.tokenize, self._lexicon = tokenize, lexicon or Lexicon()
         tag = rf"{any_of(tags(version))}|<\|\w{{1,16}}\|>"
         self._tag, self._unbroken = re.compile(f"({tag})"), re.compile(f"{_PAIR}|{tag}", re.S)
+
+    def segments(
+        self, request: Request, text: str, offset: int, transcript: str
+    ) -> Iterator[Sentence]:
+        """With short sentences joined. Upstream warns of those under half the transcript."""
+        least = min(max(segment.size(transcript) / 2, SHORTEST), segment.LIMIT)
+        sentences = self.sentences(request, text, offset)
+        return joined(sentences, lambda each: segment.size(each.text) < least, self._join)
 
     def sentences(self, request: Request, text: str, offset: int) -> Iterator[Sentence]:
         """Those of a piece of the request's text, which starts at `offset`."""
@@ -74,7 +84,7 @@ class TextReader:
 
     def after(self, sentence: Sentence) -> list[int]:
         """A sentence's tokens when it follows another."""
-        return sentence.ids if _WIDE.match(sentence.text) else self.tokenize(f" {sentence.text}")
+        return self.tokenize(_spaced(sentence.text))
 
     def normalize(self, text: str, language: str) -> str:
         """The text as it is to be said, ending with a mark."""
@@ -92,6 +102,15 @@ class TextReader:
             return text
         return text + ("。" if _WIDE.search(words[-2:]) else ".")
 
+    def _join(self, first: Sentence, second: Sentence) -> Sentence | None:
+        text = first.text + _spaced(second.text)
+        if (
+            segment.size(text) > LONGEST_SPELLED
+            or len(ids := self.tokenize(text)) > MOST_TEXT_TOKENS
+        ):
+            return None
+        return Sentence(text, ids, first.start, second.end)
+
     def _mended(self, text: str, segments: Iterable[Segment]) -> Iterator[Segment]:
         """Undo each cut that falls inside a tag, or between a pair of them."""
         spans = [match.span() for match in self._unbroken.finditer(text)]
@@ -104,6 +123,11 @@ class TextReader:
                 start = None
         if start is not None:
             yield Segment(text[start:], start, len(text))
+
+
+def _spaced(text: str) -> str:
+    """As it follows other text."""
+    return text if _WIDE.match(text) else f" {text}"
 
 
 def _languages(text: str) -> set[str]:

@@ -14,6 +14,7 @@ from stretto.models.gepard.model import Gepard
 from stretto.models.gepard.nemo import read_nemo
 from stretto.models.gepard.script import Script, Tokenize
 from stretto.models.source import Source
+from stretto.models.voice import default_voice
 
 REPOSITORY = "nineninesix/gepard-1.0"
 CONFIG = "gepard_config.json"
@@ -43,7 +44,9 @@ def load(source: Source) -> Gepard:
     if talker.levels != codec.decoder.config.levels:
         raise LoadError(f"{codec_path} does not take the codes that {weights_path} makes.")
     files, revision = (weights_path, codec_path), hub.revision_of(weights_path)
-    return Gepard(talker, codec, script, source.device, source.dtype, files, revision)
+    model = Gepard(talker, codec, script, source.device, source.dtype, files, revision)
+    model.cloner.prefix(default_voice().clip)  # or the first long request would wait for it
+    return model
 
 
 def read_tokenizer(path: Path, vocabulary: int) -> Tokenize:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
-from stretto.models.contract import Cadence, Model, Span, Spec
+from stretto.models.contract import Cadence, Model, Reader, Span, Spec
 from stretto.models.gepard.checkpoint import CodecParts, TalkerParts
 from stretto.models.gepard.cloning import Cloner, check_clip
 from stretto.models.gepard.script import MOST_TOKENS, Script
@@ -25,7 +26,7 @@ from stretto.models.precision import Need, allows_tf32, choose_dtype, dtype_name
 from stretto.models.program import Array
 from stretto.models.request import Request, Sampling
 from stretto.models.text.segment import size
-from stretto.models.voice import Voice
+from stretto.models.voice import Voice, default_voice
 
 DEFAULTS = Sampling(
     temperature=0.3,
@@ -99,12 +100,19 @@ class Gepard(Model):
         check_clip(voice.clip)
 
     def prompts(self, request: Request) -> Iterator[TalkerPrompt]:
-        for text, ids, span in self.script.lines(request):
-            prefix = self.cloner.prefix(request.voice.clip) if request.voice else self.null_prefix
+        """The null prefix leaves the speaker to chance, so it is only for a text of one segment."""
+        lines = self.script.lines(request)
+        opening = list(islice(lines, 2))
+        voice = request.voice or (default_voice() if len(opening) > 1 else None)
+        prefix = self.cloner.prefix(voice.clip) if voice else self.null_prefix
+        for text, ids, span in chain(opening, lines):
             signs = sum(not (char.isalpha() or char in " ,.") for char in text)
             most = MOST_FRAMES_PER_LETTER * size(text) + MOST_FRAMES_PER_SIGN * signs
             prompt = self.prompt(ids, prefix, request)
             yield replace(prompt, text_span=span, most_tokens=FRAMES_TO_SPARE + most)
+
+    def reader(self, request: Request) -> Reader:
+        return Reader(self, replace(request, voice=request.voice or default_voice()))
 
     def prompt(self, ids: Sequence[int], prefix: Array, request: Request) -> TalkerPrompt:
         """For a text's ids, and a voice's rows."""

@@ -6,16 +6,19 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from stretto.models.errors import InputError
 from stretto.models.request import Request
 from stretto.models.text import segment
 from stretto.models.text.clean import clean, has_speech
+from stretto.models.text.joining import joined
 from stretto.models.text.lexicon import Lexicon
 
 # Of one segment. The characters take about 40 s, as did the longest clips in training.
 MOST_TOKENS, MOST_CHARACTERS = 256, 600
+FEWEST_TOKENS = 13  # a shorter sentence joins a neighbour; upstream takes it for too short as well
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # (text, whether a special token's spelling is that token) -> ids
@@ -60,9 +63,25 @@ class Script:
             raise InputError("The text has nothing to speak: no words or numbers.", "input")
         if not request.normalize and _SURROGATE.search(request.text):
             raise InputError("The text is not valid Unicode: it has half a character.", "input")
+        return joined(
+            self._sentences(request),
+            lambda line: len(line.ids) < FEWEST_TOKENS,
+            partial(self._join, request),
+        )
+
+    def _sentences(self, request: Request) -> Iterator[Line]:
         # By their spans, since a segment's own text may have a mark that only GPT-SoVITS wants.
         for _, start, end in request.segments():
             yield from self._fitted(request, start, end)
+
+    def _join(self, request: Request, first: Line, second: Line) -> Line | None:
+        (start, end), (resumes, stop) = first.span, second.span
+        gap, text = request.text[end:resumes], request.text[start:stop]
+        if request.normalize:  # A heading or an item of a list has no mark to end it.
+            mark = "." if "\n" in gap and first.text[-1].isalnum() else ""
+            text = first.text + mark + " " * bool(gap) + second.text
+        ids = self.tokenize(text, not request.normalize)
+        return Line(text, ids, (start, stop)) if _fits(text, ids) else None
 
     def _fitted(self, request: Request, start: int, end: int) -> Iterator[Line]:
         """The span's line, or those of its parts if it is too long."""
@@ -70,7 +89,7 @@ class Script:
         if request.normalize:
             text = self.lexicon.respell(clean(written)).replace("\n", " ")
         ids = self.tokenize(text, not request.normalize)
-        if len(ids) <= MOST_TOKENS and segment.size(text) <= MOST_CHARACTERS:
+        if _fits(text, ids):
             if ids:
                 yield Line(text, ids, (start, end))
         elif not request.split or len(written) == 1:
@@ -86,3 +105,7 @@ class Script:
                 parts = [(0, len(written) // 2), (len(written) // 2, len(written))]
             for first, last in parts:
                 yield from self._fitted(request, start + first, start + last)
+
+
+def _fits(text: str, ids: Sequence[int]) -> bool:
+    return len(ids) <= MOST_TOKENS and segment.size(text) <= MOST_CHARACTERS

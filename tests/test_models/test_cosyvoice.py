@@ -163,7 +163,8 @@ def test_speech_is_the_recorded_speech(name, load, monkeypatch):
     close(faster[::16], waves["speed"], 3e-3)
 
 
-def test_v3_gets_its_prefix_unless_the_caller_has_given_one(load):
+def test_v3_gets_its_prefix_unless_the_caller_has_given_one(load, monkeypatch):
+    monkeypatch.setattr("stretto.models.cosyvoice.text.TextReader._join", lambda *_: None)
     model, prefix = load("v3-tiny"), "You are a helpful assistant."
     tokenize, text = model.conditioner.text.tokenize, model.lm.vocabulary.text
     own = f"Be brief.{END_OF_PROMPT}"

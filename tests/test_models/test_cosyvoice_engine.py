@@ -279,6 +279,14 @@ def test_written_text_gives_the_same_tokens_however_late_and_holds_nobody_up(spe
     assert [t[2:] for t in timestamps] == [(0, len("".join(PIECES)))]
 
 
+def test_written_text_gives_the_same_segments_and_tokens_unstreamed(speechless):
+    async def scenario(engine):
+        return [await written(engine, PIECES, stream=stream) for stream in (True, False)]
+
+    (streamed, spans), (whole, same_spans) = run(speechless, scenario)
+    assert whole.tolist() == streamed.tolist() and spans == same_spans
+
+
 @slower
 def test_a_paused_response_gives_up_its_memory_and_goes_on_without_a_seam(model, monkeypatch):
     monkeypatch.setattr("stretto.engine.scheduler.PREEMPT_SECONDS", 0)

@@ -1,6 +1,8 @@
 """What CosyVoice's language model is given to read, whole and as it is written."""
 
 import json
+import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import VOCABULARIES, LmPrompt
 from stretto.models.cosyvoice.text import MOST_TEXT_TOKENS, TextReader
 from stretto.models.cosyvoice.vocoder import stretched, without_long_silences
+from stretto.models.text.joining import joined
 from stretto.models.text.lexicon import Lexicon
 
 RULES = {v: json.loads((PACK / f"v{v}" / "rules.json").read_bytes()) for v in (2, 3)}
@@ -126,3 +129,35 @@ def test_a_stream_never_gives_a_stretched_frame_that_later_mel_would_change(spee
     assert (totals >= (known - 1) / speed - 1).all() and (np.diff(totals) >= 0).all()
     last_places = (totals - 0.5) * speed - 0.5
     assert (last_places <= known - 1)[:-1][totals[:-1] > 0].all()
+
+
+LONG = "The train for the coast leaves from the second platform."
+CHINESE = "好。是的。我们明天上午一起去公园散步吧。"
+
+
+@pytest.mark.parametrize(
+    ("text", "transcript", "said"),
+    [
+        ("Hi.", "", ["Hi."]),
+        (f"Yes. No! {LONG} {LONG} Bye.", "", [f"Yes. No! {LONG}", f"{LONG} Bye."]),
+        (f"# Part 2\n\n{LONG}", "", [f"Part two. {LONG}"]),
+        (f"If you want to, {LONG.lower()}", "", [f"If you want to, {LONG.lower()}"]),
+        (f"{LONG} " * 5, LONG * 3, [f"{LONG} {LONG}", f"{LONG} {LONG} {LONG}"]),
+        (CHINESE * 2, "", [CHINESE] * 2),
+    ],
+)  # fmt: skip
+def test_short_sentences_join_up_to_half_the_transcript(text, transcript, said):
+    segments = list(READER.segments(Request(text=text), text, 7, transcript))
+    assert [bytes(each.ids).decode() for each in segments] == said
+    assert (segments[0].start, segments[-1].end) == (7, 7 + len(text.rstrip()))
+
+
+def test_joining_loses_nothing_keeps_to_the_limit_and_leaves_no_needless_short_part():
+    rng = random.Random(0)
+    for _ in range(300):
+        parts = [str(n) * rng.choice([1, 2, 5, 9, 10]) for n in range(rng.randrange(9))]
+        found = list(
+            joined(parts, lambda p: len(p) < 4, lambda a, b: a + b if len(a + b) <= 10 else None)
+        )
+        assert "".join(found) == "".join(parts) and all(len(part) <= 10 for part in found)
+        assert all(min(len(a), len(b)) >= 4 or len(a + b) > 10 for a, b in pairwise(found))

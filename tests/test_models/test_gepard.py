@@ -16,7 +16,7 @@ from support.standins_gepard import mixed_requests, noise_gepard, noise_voice
 
 from stretto.engine import InputError, Request, Voice
 from stretto.engine.device.batch import ActiveBatch
-from stretto.engine.plans import Admission, Step
+from stretto.engine.plans import Admission, Prefill, Step
 from stretto.kernels.cache import KVCache
 from stretto.models.contract import Chunk, Chunks
 from stretto.models.gepard.model import CHUNK_FRAMES
@@ -24,9 +24,10 @@ from stretto.models.gepard.script import MOST_TOKENS, Script
 from stretto.models.gepard.stretch import Stretch
 from stretto.models.program import Program
 from stretto.models.text.lexicon import Lexicon
-from stretto.models.voice import Clip
+from stretto.models.voice import Clip, default_voice
 
 RATE = 22_050
+LONG = "The train for the coast leaves from the second platform."
 CODES = np.random.default_rng(0).integers(6, size=(12, 32))
 
 
@@ -266,12 +267,38 @@ def test_text_is_cleaned_respelled_and_cut_as_for_every_model(tiny, tmp_path):
     (tmp_path / "words").write_text("nginx  engine x\n")
     script = Script(tiny.script.tokenize, Lexicon.load(tmp_path / "words"))
     text = "# Hi 😀\n\nRun **nginx** now. ¿Qué tal?"
-    lines = list(script.lines(Request(text=text)))
-    assert [line.text for line in lines] == ["Hi", "Run engine x now.", "¿Qué tal?"]
-    written = [text[slice(*prompt.text_span)] for prompt in tiny.prompts(Request(text=text))]
-    assert written == ["# Hi 😀", "Run **nginx** now.", "¿Qué tal?"]
-    assert [line.text for line in script.lines(Request(text=text, normalize=False))] == written
+    [line] = script.lines(Request(text=text))
+    assert (line.text, line.span) == ("Hi. Run engine x now. ¿Qué tal?", (0, len(text)))
+    assert [line.text for line in script.lines(Request(text=text, normalize=False))] == [text]
     assert next(script.lines(Request(text="Hi, you.", split_method="cut0"))).text == "Hi, you."
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_short_sentences_join_a_neighbour(tiny, stream):
+    segments = [f"Yes. No. {LONG}", LONG, f"Well? {LONG} Bye."]
+    text = " ".join(segments)
+    prompts = tiny.prompts(Request(text=text, stream=stream, voice=noise_voice(0.5)))
+    assert [text[slice(*prompt.text_span)] for prompt in prompts] == segments
+
+
+def test_the_default_voice_is_one_speaker_throughout_a_request(talker):
+    async def more():
+        yield " Bye."
+
+    async def scenario(engine):
+        async def prefixes(text, more=None):
+            plans = watch_plans(engine)
+            async for _ in await engine.stream(Request(text=text, max_new_tokens=1), more):
+                pass
+            prefills = (plan for plan in plans if isinstance(plan, Prefill))
+            return [id(each.prompt.prefix) for plan in prefills for each in plan.admissions]
+
+        several = f"{LONG} {LONG}", 'Hi. <break time="10ms"/> Bye.'
+        return [await prefixes(text) for text in (LONG, *several)], await prefixes("Hi.", more())
+
+    (one, sentences, runs), pieces = run(talker, scenario)
+    assert one == [id(talker.null_prefix)]
+    assert sentences == runs == pieces == [id(talker.cloner.prefix(default_voice().clip))] * 2
 
 
 @pytest.mark.parametrize("text", ["слово " * 80, "See https://example.com" + "/ab" * 400, "ﷺ" * 90])

@@ -82,7 +82,8 @@ def test_a_special_token_that_is_spelled_out_stays_text(pack):
     model = pack[0]
     text = "a <|audio_start|> b <tts_text_eod> c"
     [line] = model.script.lines(Request(text=text))
-    assert line.text == text and len(line.ids) > 25 and max(line.ids) < 400
+    ids = model.script.tokenize(text, False)
+    assert len(ids) > 25 and max(*ids, *line.ids) < 400
 
 
 def test_embeddings(pack):
