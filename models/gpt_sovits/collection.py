@@ -15,7 +15,7 @@ from stretto.models.catalog import Collection, Entry, Pause
 from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits import naming
-from stretto.models.gpt_sovits.characters import named_file, voices_of
+from stretto.models.gpt_sovits.characters import BRACKETED, named_file, voices_of
 from stretto.models.gpt_sovits.conditioning import LONGEST_CLIP, SHORTEST_CLIP
 from stretto.models.gpt_sovits.configs import read_character
 from stretto.models.gpt_sovits.folders import CONFIG, MOST_FOLDERS, Home, Walk
@@ -23,7 +23,6 @@ from stretto.models.gpt_sovits.naming import GPT, HALVES, SOVITS, folded, path_p
 
 FAMILY = "gpt-sovits"
 CONFIG_KEYS = {GPT: "gpt_path", SOVITS: "sovits_path"}
-BASE_FOLDERS = {"gpt_sovits", "gpt-sovits", "pretrained_models"}
 ARCHIVES = (".zip", ".7z", ".rar")
 # A checkpoint begins with the names of its tensors, and these are in no other model's.
 OWN_TENSORS = {GPT: re.compile(rb"ar_audio_embedding"), SOVITS: re.compile(rb"enc_p\.mrte|cfm\.")}
@@ -51,9 +50,9 @@ class Found(NamedTuple):
 
 def discover(folder: Path, pause: Pause) -> Collection:
     walk = Walk(os.path.abspath(folder), pause)  # noqa: PTH100
-    found = {home: _read(home) for home in walk.homes()}
+    found = {home.path: _found_in(home) for home in walk.homes()}
     problems = [*walk.problems, *(problem for each in found.values() for problem in each.problems)]
-    models = _with_distinct_names(found, problems)
+    models = _with_distinct_names(walk.root, found, problems)
     base_files = tuple(file for each in found.values() for file in each.base_files)
     return Collection(models, base_files, tuple(problems))
 
@@ -63,14 +62,25 @@ def character_in(folder: Path) -> Collection:
     if naming.base_in(folder):
         return Collection()
     walk = Walk(os.path.abspath(folder))  # noqa: PTH100
-    homes = [_read(home) for home in walk.homes(one_character=True)]
+    homes = [_found_in(home) for home in walk.homes(one_character=True)]
     problems = (*walk.problems, *(problem for each in homes for problem in each.problems))
     return Collection(dict(next((each.models for each in homes if each.models), ())), (), problems)
 
 
-@lru_cache(MOST_FOLDERS)
-def _read(home: Home) -> Found:
+def _found_in(home: Home) -> Found:
     """A scan reads only the homes that have changed."""
+    last = _last_reading(home.path, home.root, home.is_shared)
+    if not last or last[0][0] != home:
+        last[:] = [(home, _read(home))]
+    return last[0][1]
+
+
+@lru_cache(MOST_FOLDERS)
+def _last_reading(*_: object) -> list[tuple[Home, Found]]:
+    return []
+
+
+def _read(home: Home) -> Found:
     problems: list[str] = []
     weights, base_files = [], []
     for path, _ in home.stamps:
@@ -175,7 +185,7 @@ def _take_out(trainings: list[Training], configured: dict[str, str], home: Home)
 
 def _base_copy(home: Home, base_files: list[str]) -> list[Training]:
     """A folder that someone has named, and that holds a base model, is a model too."""
-    if home.is_shared or BASE_FOLDERS & set(path_parts(home.path[len(home.root) :])):
+    if home.is_shared:
         return []
     for pair in naming.BASE_PAIRS.values():
         nested = [Path(home.path, name) for name in pair]
@@ -199,17 +209,16 @@ def _entries(
             and all(folded(own_name) in folded(each.name) for each in trainings)
         )
     )
-    is_loose = any(each.version is None for each in trainings)
     files, stamps, taken = list(home.files()), dict(home.stamps), set()
     named = _files_by_name(home, files) if several or home.is_shared else {}
     weighty = {home.path, *(path.rpartition(os.sep)[0] for path in stamps)}
     for index, training in enumerate(trainings):
         name = own_name if is_character else training.name
         has_config = bool(config) and index == 0
-        if has_config or is_character or (is_loose and not several):
-            own = files
-        else:
-            own = named.get(folded(name), [])
+        own = files if has_config or is_character else named.get(folded(name), [])
+        if own is not files and not several:  # Other clips there may be --voices's.
+            labelled = (file for file in files if BRACKETED.match(home.relative(file)))
+            own = list(dict.fromkeys([*own, *labelled]))
         if folded(name) in taken:
             name = f"{name}-{training.version or 'loose'}"
         taken.add(folded(name))
@@ -245,23 +254,24 @@ def _files_by_name(home: Home, files: list[str]) -> dict[str, list[str]]:
     return named
 
 
-def _with_distinct_names(found: dict[Home, Found], problems: list[str]) -> dict[str, Entry]:
+def _with_distinct_names(
+    root: str, found: dict[str, Found], problems: list[str]
+) -> dict[str, Entry]:
     """Only a model that lies above all others of its name keeps that name."""
     claims = defaultdict(list)
-    for home, each in found.items():
+    for path, each in found.items():
         for name, entry in each.models:
-            claims[name].append((home, entry))
+            claims[name].append((path.count(os.sep), path, entry))
     models = {}
     for name, claimants in claims.items():
-        depths = [home.path.count(os.sep) for home, _ in claimants]
-        for depth, (home, entry) in zip(depths, claimants, strict=True):
-            if sum(other <= depth for other in depths) == 1:
-                models[name] = entry
-                continue
-            folders = map(readable, Path(home.path).relative_to(home.root).parts)
+        claimants.sort(key=lambda claimant: claimant[0])
+        if len(claimants) == 1 or claimants[0][0] < claimants[1][0]:
+            models[name] = claimants.pop(0)[2]
+        for _, path, entry in claimants:
+            folders = map(readable, Path(path).relative_to(root).parts)
             longer = "-".join([name, *([part for part in folders if part != name] or ["folder"])])
             if longer in claims or longer in models or naming.UNPRINTABLE.search(longer):
-                problems.append(f"Another model has the name of {name!r} in {home.path!r}.")
+                problems.append(f"Another model has the name of {name!r} in {path!r}.")
             else:
                 models[longer] = entry
     return models
@@ -300,7 +310,7 @@ def _damage(path: str) -> str | None:
 def _is_a_model(training: Training, problems: list[str]) -> bool:
     """Other programs use the same extensions, so a file with no partner has to show what it is."""
     if len(training.epochs) == len(HALVES):
-        return all(Path(epochs[0]).is_file() for epochs in training.epochs.values())
+        return all(os.path.isfile(each[0]) for each in training.epochs.values())  # noqa: PTH113
     [(half, [path, *_])] = training.epochs.items()
     if _damage(path):
         return False

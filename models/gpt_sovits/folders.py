@@ -19,6 +19,8 @@ SKIPPED = re.compile(r"\..*|__macosx|__pycache__|site-packages|node_modules|@ead
 # What an upstream installation keeps for itself: data sets, snapshots, tools and a Python.
 INSTALLATION_FOLDERS = {"logs", "output", "runtime", "temp", "tools"}
 HALF_FOLDER = re.compile(r"(gpt|sovits)([ _-]?(weights?|models?|模型))?([ _-]v\d\w*)?")
+PUBLISHED_FOLDER = re.compile(r"gsv-v\d\w*-pretrained")
+BASE_FOLDERS = {"gpt_sovits", "gpt-sovits", "pretrained_models"}
 UNNAMED_FOLDER = re.compile(r"v\d(pro|proplus)?|models?|weights?|checkpoints?|模型|权重")
 
 
@@ -41,7 +43,7 @@ class Home:
 
     path: str
     root: str  # of the collection
-    is_shared: bool  # the root or an installation, whose name is no character's
+    is_shared: bool  # the root, or a folder of upstream's, whose name is no character's
     folders: tuple[tuple[str, Listing, Listing], ...]  # each path, listing and files
     stamps: StampedFiles  # of the weights and configs
 
@@ -103,7 +105,8 @@ class Walk:
         )
 
     def _homes(self, top: Folder, *, is_root: bool = False) -> Iterator[Home]:
-        is_shared, parts, others = is_root or top.is_installation, [top], []
+        is_shared = is_root or top.is_installation or top.name in BASE_FOLDERS
+        parts, others = [top], list[Folder]()
         for folder in parts:  # which grows
             for inner in folder.folders:
                 is_part = not inner.has_weights or _is_part(inner, folder, top, is_shared)
@@ -121,7 +124,7 @@ class Walk:
 
 def _is_part(inner: Folder, parent: Folder, top: Folder, is_shared: bool) -> bool:
     """Whether a folder's weights are those of the home above it, rather than a model of its own."""
-    if HALF_FOLDER.fullmatch(inner.name):
+    if HALF_FOLDER.fullmatch(inner.name) or PUBLISHED_FOLDER.fullmatch(inner.name):
         return True
     if parent is not top and HALF_FOLDER.fullmatch(parent.name):
         return True

@@ -21,7 +21,7 @@ def inventory(settings: Settings) -> Iterator[Finding]:
     yield Finding("Models", f"{count} in {settings.models_dir}", count > 0)
     for problem in dict.fromkeys(collection.problems):
         yield Finding("Not used", problem, False)
-    neighbours = [*(name_and_spec(entry)[1] for entry in settings.model), settings.models_dir]
+    neighbours = [*(name_and_spec(entry)[1] for entry in settings.model), str(settings.models_dir)]
     loader = Loader(settings.device, settings.dtype, neighbours=neighbours)
     for name, entry in collection.models.items():
         try:

@@ -81,6 +81,8 @@ def source(**place):
             {},
         ),
         (" ".join([*(f"Up/{b}" for b in BASE), "Up/GPT_weights/a-e1.ckpt"]), {"a": "a-e1.ckpt"}),
+        ("GPT_SoVITS/pretrained_models/mine.pth", {"mine": "mine.pth"}),
+        (" ".join(BASE_PAIRS["gpt-sovits-v2"]), {}),
         ("Pro/s1v3.ckpt Pro/v2Pro/s2Gv2Pro.pth", {"Pro": "s1v3.ckpt s2Gv2Pro.pth"}),
     ],
 )
@@ -135,6 +137,11 @@ def test_what_cannot_be_used_is_reported_with_its_reason(tmp_path, monkeypatch):
 def test_a_clips_name_gives_its_emotion_and_transcript(tmp_path, stem, name, text):
     write(tmp_path, *PAIR, f"Ann/{stem}.wav", f"Ann/._{stem}.wav")
     assert voices(tmp_path) == {name: (f"{stem}.wav", text, "auto")}
+
+
+def test_a_lone_pair_at_the_top_takes_no_dropped_voice_for_its_own(tmp_path):
+    write(tmp_path, "Ann.ckpt", "Ann.pth", "【sad】Alas.wav", "bo.wav", "private/【a】b.wav")
+    assert list(voices(tmp_path)) == ["sad"]
 
 
 def test_clips_belong_to_the_character_whose_folder_or_name_they_have(tmp_path, monkeypatch):

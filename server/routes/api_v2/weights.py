@@ -21,7 +21,7 @@ from stretto.models.gpt_sovits.naming import (
     path_parts,
     shared_ending,
 )
-from stretto.server.names import DefaultVoice, character_of
+from stretto.server.names import DefaultVoice, character_of, cloning_models
 from stretto.server.voices.cache import FileCache
 from stretto.server.voices.paths import MAX_PATH_CHARACTERS
 
@@ -42,7 +42,8 @@ class Selection:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._chosen: dict[Half, Path | None] = {}  # None is the base of the other's version
-        self._name: str | None = None
+        self._name: str | None = None  # of the model that they make
+        self._first: ModelInfo | None = None
         self._stored_versions = FileCache(_stored_version, 1024)
 
     async def model_for(self, voice: Voice | None) -> str | None:
@@ -51,10 +52,16 @@ class Selection:
             return own
         if self._name:
             return self._name
-        models = [model for model in await self._engine.models(refresh=False) if model.clones]
-        if first := next((model for model in models if model.family == FAMILY), None):
+        if first := await self._first_model():
             return first.name
-        return models[0].name if models and voice is None else None
+        return None if voice else next(iter(await cloning_models(self._engine)), None)
+
+    async def _first_model(self) -> ModelInfo | None:
+        """It is kept, so that adding a folder changes no client's voice."""
+        if not self._first or self._first.name not in self._engine:
+            models = await self._engine.models(refresh=False)
+            self._first = next((model for model in models if model.family == FAMILY), None)
+        return self._first
 
     async def choose(self, half: Half, path: str) -> None:
         if not path:
@@ -63,7 +70,9 @@ class Selection:
             raise InputError(f"The path is longer than {MAX_PATH_CHARACTERS} characters.")
         models = [model for model in await self._engine.models() if model.family == FAMILY]
         file = await asyncio.to_thread(self._find, half, path, models)
-        chosen = {**(self._chosen or _halves(models[0].files if models else ())), half: file}
+        first = await self._first_model()
+        before = next((model.files for model in models if first and model.name == first.name), ())
+        chosen = {**(self._chosen or _halves(before)), half: file}
         if not (files := [each for name in SUFFIXES if (each := chosen.get(name))]):
             raise InputError(f"That model has no {half} file. Choose its other half first.")
         self._chosen, self._name = chosen, self._engine.catalog.combine(FAMILY, files)
