@@ -45,8 +45,8 @@ COLUMNS = 3328  # a transcript, a text, a clip and the speech, each at its longe
 TOKEN_SECONDS = 0.04
 FEWEST_PER_TEXT_TOKEN, MOST_PER_TEXT_TOKEN = 2, 20  # speech tokens; upstream's bounds
 SHORTEST_RUNAWAY = 75  # tokens; a word that is drawn out to a lower bound just ends there
-# A segment whose text is still coming takes sentences up to this many tokens, and speaks for 30 s.
-INTERLEAVED_TEXT, INTERLEAVED_SPEECH = 60, 750
+# A segment whose text is still coming takes sentences up to this many tokens.
+INTERLEAVED_TEXT = 60
 # The speech that memory is reserved for: a slow speaker's, or 10 s while the text is still coming.
 EXPECTED_PER_LETTER, EXPECTED_INTERLEAVED = 2, 250
 
@@ -121,7 +121,7 @@ class CosyVoice(Model):
         text = vocabulary.text([*context.instruction, *context.transcript, *sentence.ids])
         inputs = [vocabulary.sos, *text, vocabulary.task, *context.speech]
         length, sampling = context.counted + len(sentence.ids), request.sampling(DEFAULTS)
-        most = INTERLEAVED_SPEECH if growing else MOST_PER_TEXT_TOKEN * length
+        most = MOST_PER_TEXT_TOKEN * max(length, INTERLEAVED_TEXT * growing)
         most = max(most, sampling.min_new_tokens)
         longest = min(most, sampling.max_new_tokens)
         # The first chunk fills up the voice's last one. These are upstream's hops.

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from stretto.models.cosyvoice.latin import latin_language
 from stretto.models.cosyvoice.tokenizer import Tokenize, tags
 from stretto.models.errors import InputError
 from stretto.models.request import Request
@@ -66,8 +67,9 @@ class TextReader:
         request, language = replace(request, text=text), request.language
         if language == "auto" and {"ja"} == _languages(request.text) - {"en"}:
             language = "ja"  # which a heading in kanji would not show
+        around = latin_language(request.text)
         for text, start, end in self._mended(request.text, request.segments()):
-            text = self.normalize(text, language) if request.normalize else text
+            text = self.normalize(text, language, around) if request.normalize else text
             pieces, span = [text], (offset + start, offset + end)
             if request.split and segment.size(text) > LONGEST_SPELLED:
                 pieces = [piece.text for piece in self._mended(text, segment.split(text))]
@@ -86,11 +88,16 @@ class TextReader:
         """A sentence's tokens when it follows another."""
         return self.tokenize(_spaced(sentence.text))
 
-    def normalize(self, text: str, language: str) -> str:
-        """The text as it is to be said, ending with a mark."""
+    def normalize(self, text: str, language: str, around: str | None = None) -> str:
+        """The text as it is to be said, ending with a mark.
+
+        `around` is the language of what it is part of, for Latin text that does not show its own.
+        """
         parts = self._tag.split(text)  # words and tags by turns
         if language == "auto" and (found := _languages("".join(parts[::2])) - {"en"}):
             language = "zh" if "zh" in found else found.pop()
+        if language == "auto" and (latin := latin_language(text) or around or "en") != "en":
+            language = latin
         for index in range(0, len(parts), 2):
             part = parts[index]
             words = _spelled(self._lexicon.respell(clean(part)), language)

@@ -312,6 +312,7 @@ def test_a_reader_starts_another_row_when_one_has_text_enough(model):
     assert [p.sequel for p in reader.write("Too short. ", 0)] == [None]
     [first], [], [second] = (list(reader.write(sentence, 1)) for _ in range(3))
     assert first.sequel.closed and not second.sequel.closed
+    assert first.most_tokens == first.sequel.like.stop_at == 20 * 60, "room for a slow speaker"
     assert len(first.sequel.text) - len(second.sequel.text) == 25
     later = [prompt.sequel is not None for prompt in reader.write(sentence * 4, 1)]
     assert later == [False, False, True] and second.sequel.closed

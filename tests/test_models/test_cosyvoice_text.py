@@ -54,6 +54,42 @@ def test_a_named_language_keeps_its_numbers():
     assert read("25", language="zh") == ["二十五。"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ich bin 25.",
+        "Der Zug fährt um 9:30 Uhr. Gleis 4.",
+        "¿Tienes 25 años?",
+        "El tren sale a las 9.",
+        "Le train part à 9 heures.",
+        "J'ai 3 chats.",
+        "Il treno parte alle 9.",
+        "Ho 25 anni.",
+    ],
+)
+def test_auto_puts_no_english_numbers_into_another_language(text):
+    assert " ".join(read(text)) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4",
+        "Gate 4.",
+        "Los Angeles, gate 4.",
+        "Flight 4 to El Paso.",
+        "Lee et al. found it on page 4.",
+        "Let x = 4.",
+        "Solve y = 4.",
+        "Ludwig von Mises wrote 4 books.",
+        "Er, die 4 times.",
+        "Meet at 4 ET.",
+    ],
+)
+def test_auto_takes_no_english_for_another_language(text):
+    assert "four" in " ".join(read(text))
+
+
 def test_no_cut_falls_in_a_tag_or_between_a_pair():
     assert read("<strong>Stop. Now.</strong> Go on. Then rest.") == [
         "<strong>Stop. Now.</strong> Go on.",

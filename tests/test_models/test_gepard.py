@@ -71,8 +71,9 @@ def test_a_crowd_in_reused_rows_and_slots_hears_what_each_would_alone_and_stream
         return solo, await asyncio.gather(*(hear(engine, r) for r in whole)), plans
 
     solo, together, plans = run(model, scenario, max_batch=5)
-    for audio, expected in zip(together, solo, strict=True):
-        np.testing.assert_allclose(audio, expected, atol=1e-3, rtol=0)
+    for request, audio, expected in zip(requests, together, solo, strict=True):
+        # In a pause, the least rounding error in a stretch's input would move its joins.
+        np.testing.assert_allclose(audio, expected, atol=1e-3 * (request.speed == 1), rtol=0)
     assert max(len(plan.rows) for plan in plans if isinstance(plan, Step)) >= 3
 
 
