@@ -14,6 +14,7 @@ import listeners
 import torch
 from support.standins import hear, noise_sovits, noise_starter
 from support.standins_cosyvoice import noise_cosyvoice
+from support.standins_flow import noise_flow
 from support.standins_gepard import noise_gepard
 
 from stretto.engine import Request
@@ -38,6 +39,7 @@ FAMILIES = {
         "a step of 0.9 ms at batch 1 and 3 ms at 256; first audio in 40 ms for one; "
         "500 streams with p99 under 200 ms and no stall",
     ),
+    "gpt-sovits-v4": Family(lambda *place: noise_flow("v4", *place), (1, 16, 64), "none"),
     "cosyvoice": Family(
         lambda *place: noise_cosyvoice("v3", *place),
         (1, 16, 64),

@@ -5,7 +5,7 @@ import numpy as np
 from stretto.engine import Request
 from stretto.models.contract import Chunk
 from stretto.models.gpt_sovits.conditioning import Phones, Reference
-from support.graphing import decode
+from support.graphing import decode, executor_for
 
 
 def reference_with(timbre, frames):
@@ -32,4 +32,13 @@ def segment(prompt, tokens, slot=0, noise_scale=0):
 
 def audio_of(model, chunks):
     vocoder = model.vocoder(1)
-    return np.concatenate([decode(vocoder, [chunk._replace(slot=0)])[0] for chunk in chunks])
+    executor = executor_for(vocoder, device=model.spec.device)
+    return np.concatenate([decode(vocoder, [c._replace(slot=0)], executor)[0] for c in chunks])
+
+
+def random_segment(model, seed, slot, tokens, prompt=90, **fields):
+    """Its passes, with a voice of its own and with noise."""
+    rng, width = np.random.default_rng(seed), model.networks.features.width + 100
+    reference = reference_with(rng.normal(size=(1, 512)), rng.normal(size=(prompt, width)) / 2)
+    prompt = prompt_for(model, rng.integers(700, size=9), reference, **fields)
+    return segment(prompt, rng.integers(1024, size=tokens), slot, noise_scale=1)

@@ -104,6 +104,7 @@ def test_the_kernel_compiles_once_for_each_use(dtype, compiled, tmp_path):
         launch(*qkv, table, relative, relative)
         pool = meta(1 + 600 * spans, 2, 4, 128, dtype=dtype).unbind(1)
         launch(meta(total, 4, 128, dtype=dtype), *pool, table, None, None)
+        launch(*meta(total, 3, 16, 64, dtype=dtype).unbind(1), table, None, None)  # the DiT's
     kernels = {kernel.hash: kernel for kernel in compiled}.values()
-    assert len(kernels) == 2
+    assert len(kernels) == 3
     assert_fit(kernels, tmp_path)

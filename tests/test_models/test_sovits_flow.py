@@ -12,7 +12,7 @@ import pytest
 import torch
 from reference.gpt_sovits.make_checkpoint import save_torch
 from reference.gpt_sovits_v4 import make_checkpoint as stand_ins
-from support.flow_cases import audio_of, prompt_for, reference_with, segment
+from support.flow_cases import audio_of, random_segment
 from support.graphing import Ops, Watch, decode, executor_for, watched
 from support.sovits_cases import FIELDS, MAIN, OTHER, VOICES
 from support.standins import hear, random_request, run, watch_plans
@@ -47,14 +47,6 @@ def short_windows(model):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model, "networks", networks)
         yield model
-
-
-def random_segment(model, seed, slot, tokens, prompt=90, **fields):
-    """Its passes, with a voice of its own and with noise."""
-    rng, width = np.random.default_rng(seed), model.networks.features.width + 100
-    reference = reference_with(rng.normal(size=(1, 512)), rng.normal(size=(prompt, width)) / 2)
-    prompt = prompt_for(model, rng.integers(700, size=9), reference, **fields)
-    return segment(prompt, rng.integers(1024, size=tokens), slot, noise_scale=1)
 
 
 def close(found, expected, tolerance=1e-4):

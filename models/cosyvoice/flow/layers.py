@@ -136,13 +136,6 @@ def tail_size(network: nn.Module) -> int:
     return sum(layer.size for layer in network.modules() if isinstance(layer, Tail))
 
 
-def time_features(times: Tensor, width: int) -> Tensor:
-    half = width // 2
-    rates = torch.exp(torch.arange(half) * -(torch.tensor(10_000.0).log() / (half - 1)))
-    angles = 1000 * times[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], 1)
-
-
 def converted(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
     """Renamed, with q, k and v as one layer, and convolutions in our layout."""
     return fuse(in_conv_layout(rename(weights, names)), ("q", "k", "v"), "qkv")

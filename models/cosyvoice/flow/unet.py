@@ -10,13 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stretto.models.checkpoints.weights import load_weights
-from stretto.models.cosyvoice.flow.layers import (
-    Attention,
-    CausalConv,
-    Past,
-    converted,
-    time_features,
-)
+from stretto.models.cosyvoice.flow.layers import Attention, CausalConv, Past, converted
+from stretto.models.layers.dit import time_features
 
 TAPS = 3
 
