@@ -41,12 +41,12 @@ FAMILIES = {
     ),
     "gpt-sovits-v4": Family(lambda *place: noise_flow("v4", *place), (1, 16, 64), "none"),
     "cosyvoice": Family(
-        lambda *place: noise_cosyvoice("v3", *place),
+        lambda device, _: noise_cosyvoice("v3", device, None),
         (1, 16, 64),
         "first audio in 100 ms for one and 250 ms at 16; 150 times real time",
     ),
     "gepard": Family(
-        lambda *place: noise_gepard("full", *place),
+        lambda device, _: noise_gepard("full", device, None),
         (1, 128, 300),
         "first audio in 25 ms for one; 300 streams with no stall",
     ),
@@ -119,7 +119,7 @@ def main():
         return run(options.family, options.part)
     label = torch.cuda.get_device_name() if CUDA else "the CPU"
     for name in [options.family] if options.family else FAMILIES:
-        print(f"\n{name} on {label}, {PLACE[1]}, stand-in weights", flush=True)
+        print(f"\n{name} on {label}, stand-in weights", flush=True)
         print(f"Targets on an H100: {FAMILIES[name].targets}", flush=True)
         for part in [options.part] if options.part else ["engine", "http"]:
             # A process for each, so that each has the whole of the device's memory.
