@@ -27,7 +27,10 @@ TEXTS = (
     "Thank you.",
     "If you keep walking down this street you will see the post office on your left.",
 )
-REQUESTS = [Request(text=text, seed=seed, max_new_tokens=100) for seed, text in enumerate(TEXTS)]
+REQUESTS = [
+    Request(text=text, seed=seed, max_new_tokens=100, sample_steps=2)
+    for seed, text in enumerate(TEXTS)
+]
 AUDIO_TOLERANCE = 1e-3
 MOST_WORD_ERRORS = 0.3  # clear speech stays well under this, and a broken model far over
 
