@@ -1,4 +1,4 @@
-"""The warm front end: one English sentence, and how its time grows with the text's length.
+"""The warm front end: one sentence, and how its time grows with the text's length.
 
 Arguments name the languages to time; the default is English.
 """
@@ -10,10 +10,14 @@ from pathlib import Path
 
 from stretto.models.text.frontend import FrontEnd, segments
 
-SENTENCE = (
-    "On March 3, Dr. Reyes paid $12.50 for a ticket and walked home slowly through the quiet "
-    "town before dawn."
-)
+SENTENCES = {
+    "en": "On March 3, Dr. Reyes paid $12.50 for a ticket and walked home slowly through the quiet "
+    "town before dawn.",
+    "zh": "3月5日那天，他花120元买了一张票，天亮前慢慢走回了家。",
+    "ja": "3月5日、彼は1,200円で切符を買い、夜明け前に歩いて帰った。",
+    "ko": "3월 5일에 그는 12,000원짜리 표를 사고 새벽에 집으로 걸어갔다.",
+    "yue": "3月5號嗰日，佢用120蚊買咗張飛，天光之前慢慢行返屋企。",
+}
 ENGLISH = (Path(__file__).parents[1] / "tests" / "sentences.txt").read_text().replace("\n", " ")
 TEXTS = {
     "en": ENGLISH,
@@ -27,11 +31,11 @@ SHORT, LONG, ROUNDS = 5_000, 50_000, 7
 
 def milliseconds(front_end, text, mode):
     """All that a request does to its text."""
-    began = time.perf_counter()
+    began = time.thread_time()
     mode = front_end.check(text, mode)
     for segment in segments(text, mode):
         front_end.read(segment.text, mode, closed=True)
-    return 1000 * (time.perf_counter() - began)
+    return 1000 * (time.thread_time() - began)
 
 
 def growth(front_end, unit, mode):
@@ -50,8 +54,10 @@ def growth(front_end, unit, mode):
 def main(languages):
     front_end = FrontEnd()
     front_end.warm(languages)
-    sentence = statistics.median(milliseconds(front_end, SENTENCE, "auto") for _ in range(200))
-    print(f"Medians in ms\n{len(SENTENCE.split())}-word English sentence: {sentence:.2f}")
+    print("Medians in ms of CPU time")
+    for language in languages:
+        times = (milliseconds(front_end, SENTENCES[language], language) for _ in range(200))
+        print(f"{language:9} one sentence {statistics.median(times):6.2f}")
     print(f"language  punctuation {SHORT:>7,} {LONG:>7,}  ratio")
     for language in languages:
         bare = "".join(char for char in TEXTS[language] if char.isalnum() or char == " ")

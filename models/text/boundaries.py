@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from stretto.models.text.clean import BLOCK_START, CJK, HAN, KANA, LINK, ONE_LINE_BLOCK, URL
+from stretto.models.text import html_tags, latex
+from stretto.models.text.clean import BLOCK_START, LINK, ONE_LINE_BLOCK, URL
 from stretto.models.text.en.abbreviations import dot_ends_sentence
+from stretto.models.text.plain import CJK, HAN, KANA, SUPERSCRIPTS
 
-CLOSERS = r"[\"'”’»)\]*_」』）》】]*+"
+CLOSERS = rf"[\"'”’»)\]*_」』）》】{SUPERSCRIPTS}]*+"
 # A Latin mark counts only before a space or beside CJK, which keeps numbers and URLs whole.
 _SENTENCE_END = re.compile(
     rf"(?<![.!?…])(?P<marks>[.!?…]++)(?P<closers>{CLOSERS})(?=\s)"
@@ -15,7 +17,8 @@ _SENTENCE_END = re.compile(
     r"|(?P<newline>\r\n?|[\n\u2029])"
 )
 _CLAUSE_END = re.compile(
-    rf"[,;:]{CLOSERS}(?=\s|[{CJK}])|(?<=[{CJK}])[,;:]|(?:(?<!\d)[，：]|[，：](?!\d)|[、；]|—++){CLOSERS}"
+    rf"[,;:]{CLOSERS}(?=\s|[{CJK}])|(?<=[{CJK}])[,;:]"
+    rf"|(?:(?<!\d)[，：]|[，：](?!\d)|[、；]|—++){CLOSERS}"
     r"|\s[-–]+(?=\s)|\s(?=\()"
 )
 _NEW_BLOCK = re.compile(rf"{BLOCK_START}|[ \t]*+[\r\n]")
@@ -27,7 +30,8 @@ _INSIDE_DATE = re.compile(
 )
 _URL = re.compile(rf"\S{{0,8}}?{URL}")
 _LONGEST_ADDRESS = 2000
-_LONGEST_LINK_TEXT = 200
+_LONGEST_MARKUP = 200  # characters before a cut
+_MARKUP = (("[", LINK), ("[", html_tags.CITATION), ("【", html_tags.CITATION), ("<", html_tags.TAG))
 
 # Places to cut a clause, from the best down. The first leaves out the spaces inside an expression
 # ("$5 million", "9:45 pm", "Dr. Reyes"); then come the likely word ends of unspaced scripts.
@@ -64,15 +68,15 @@ def forced_end(text: str, start: int, stop: int) -> int:
         return end
     for pattern, since in (*((each, earliest) for each in _WORD_ENDS), (_WORD_ENDS[2], start + 1)):
         ends = [match.start() for match in pattern.finditer(text, since, stop + 2)]
-        if end := next((e for e in reversed(ends) if e <= stop and not _link_at(text, e)), 0):
+        if end := next((e for e in reversed(ends) if e <= stop and not _markup_at(text, e)), 0):
             return end
-    address = _link_at(text, stop) or _URL.match(text, start, start + _LONGEST_ADDRESS)
+    address = _markup_at(text, stop) or _URL.match(text, start, start + _LONGEST_ADDRESS)
     return max(address.end(), stop) if address else stop
 
 
 def is_open(text: str, end: int) -> bool:
-    """Whether a cut here is outside every date and markdown link."""
-    return not (_INSIDE_DATE.match(text, end) or _link_at(text, end))
+    """Whether a cut here is outside every date, markdown link, tag and formula."""
+    return not (_INSIDE_DATE.match(text, end) or _markup_at(text, end))
 
 
 def is_full_stop(text: str, dot: int) -> bool:
@@ -91,7 +95,13 @@ def _ends_sentence(text: str, match: re.Match[str]) -> bool:
     return marks != "." or is_full_stop(text, match.start())
 
 
-def _link_at(text: str, index: int) -> re.Match[str] | None:
-    opening = text.rfind("[", max(index - _LONGEST_LINK_TEXT, 0), index)
-    link = LINK.match(text, opening, opening + _LONGEST_ADDRESS) if opening >= 0 else None
-    return link if link and link.end() > index else None
+def _markup_at(text: str, index: int) -> re.Match[str] | None:
+    start = max(index - _LONGEST_MARKUP, 0)
+    found: list[re.Match[str] | None] = [
+        pattern.match(text, opening, opening + _LONGEST_ADDRESS)
+        for bracket, pattern in _MARKUP
+        if (opening := text.rfind(bracket, start, index)) >= 0
+    ]
+    if text.find("$", start, index) >= 0 or text.find("\\", start, index) >= 0:
+        found += latex.formulas(text, start, index + _LONGEST_MARKUP)
+    return next((each for each in found if each and each.start() < index < each.end()), None)

@@ -1,16 +1,23 @@
-"""Strips what no language reads aloud: markdown, emoji and invisible characters."""
+"""Strips what no language reads aloud: markdown, tags, footnote marks and pictures."""
 
-import html
 import re
 import unicodedata
-from functools import lru_cache
 
-# The insides of character classes.
-IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-HAN = "々〇" + IDEOGRAPHS
-KANA = "〆ぁ-ゖゝ-ゟァ-ヺー-ヿㇰ-ㇿｦ-ﾝ"
-HANGUL = "\u1100-\u11ff\u3131-\u318e가-힣"
-CJK = HAN + KANA + HANGUL
+from stretto.models.text import html_tags, latex
+from stretto.models.text.cjk import notation
+from stretto.models.text.en.words import is_known
+from stretto.models.text.plain import (
+    CJK,
+    HAN,
+    HANGUL,
+    KANA,
+    SUPERSCRIPTS,
+    plain_characters,
+    unescaped,
+    without_terminal_escapes,
+)
+
+__all__ = ["CJK", "HAN", "HANGUL", "KANA", "clean", "has_speech", "is_speech", "plain_characters"]
 
 URL = r"(?:https?://|www\.)(?:[.,;:!?]*+[-A-Za-z0-9_/%#=&~+@])++"
 
@@ -26,29 +33,16 @@ ONE_LINE_BLOCK = re.compile(
     re.M,
 )
 
-_LOOK_ALIKES = {
-    **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
-    **dict.fromkeys("“”„‟«»″", '"'),
-    **dict.fromkeys("‐‑‒−", "-"),
-    **dict.fromkeys("\n\r\v\f\x85\u2028", "\n"),
-    "\u2029": "\n\n",
-    "―": "—",
-    "º": "°",
-    "⁄": "/",
-    **dict.fromkeys("™℠ℹ", " "),
-    **{kept: kept for kept in "…°©▪◦"},
-}
-# Invisible, but filed by Unicode under marks and letters: variation selectors, keycaps, fillers.
-_INVISIBLE = re.compile("[\ufe00-\ufe0f\u20e3\u034f\u115f\u1160\u3164\uffa0]")
-_FIRST_IDEOGRAPH_EMOJI = "\U0001f200"
-_SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
-_ENTITY = re.compile(r"&#?\w{1,8};")
-
 # A face such as (•ㅂ•)و or ¯\_(ツ)_/¯ is a picture, though it borrows letters.
 _FACE = re.compile(
     r"[ヽ٩ლ\\]?(?:¯\\?_)?[(（]([^()（）\n]{1,14})[)）](?:_/¯|[ノﾉو۶ლ](?![ァ-ヺー]))?"
 )
-_BARE_FACE = re.compile(rf"(?<!\w)([^\W\0-\u03ff{HAN}])_\1(?!\w)")  # ಠ_ಠ
+_BARE_FACE = re.compile(
+    rf"(?<!\w)([^\W\0-\u03ff{HAN}])_\1(?!\w)"  # ಠ_ಠ
+    r"|\^[-_.oOω]?\^++|>[_.]?<(?![\w/])|([@*=+])_\2"
+    r"|(?<!\S)>?[:;=]-?[()/\\*](?!\S)"
+    r"|(?<!\S)</?3++(?= *+(?:[!\n]|\Z)| [A-Z])|(?<=\bI )<3\b"  # a heart, and not "under 3"
+)
 _EYE = re.compile("[•・･´`｀^＾°≧≦◕￣¯ಠ╹＞＜]")
 _WORDS = re.compile(rf"[^\W_]{{2}}|[0-9{HAN}]")
 _COMMA_BETWEEN_NUMBERS = re.compile("(?<=[0-9])，(?=[0-9])")  # never a thousands separator
@@ -56,31 +50,50 @@ _SHORT_CJK_LINE = re.compile(rf".{{0,19}}[{CJK}]")  # too short to have been wra
 
 _BLOCK_START = re.compile(BLOCK_START)
 _QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d) *+)*+")
-_SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: ]*+")
-_LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪] ++(?:\[[ xX]\] )?)")
-_LIST_NUMBER = re.compile(r"\A(?:\*\*)?(\d{1,3})[.)] (?=\S)")
+_SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: #~§]*+|[-+|○△□◎×/<> ]{3,}+")
+_LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪→⇒] ++(?:\[[ xX]\] )?)|(?<= )##++\Z")
+_LIST_NUMBER = re.compile(r"\A(?:\*\*)?0?(\d{1,3})[.)] (?=\S)")
 LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
-_FOOTNOTE = re.compile(r"\[\^\d{1,3}\]:?|(?<=[A-Za-z][.,])(?:\[\d{1,3}\])++")
-_TAG = re.compile(
-    r"</?(?:a|b|i|u|p|br|hr|em|strong|code|pre|span|div|li|ul|ol|sub|sup|h[1-6])"
-    r"(?: ++[\w-]++=\"[^\"<>]*+\")*+ ?/?>"
+_FOOTNOTE = re.compile(
+    r"\[\^\d{1,3}\]:?|(?<=[^\W\d][.,。])(?:\[\d{1,3}\])++"
+    rf"|(?:(?<=[A-Za-z]{{4}})|(?<=[{CJK}])) ?(?:\[[1-9]\d?\])++(?=[.,。])"
 )
-# An asterisk between numbers is a product.
-_EMPHASIS = re.compile(r"(?P<product>(?<=\d) ?\* ?(?=\d))|[*`]|~~|\\(?=[^\w\s])")
-_BREAKING_TAG = re.compile(r"</?(?:p|br|hr|pre|div|li|ul|ol|h\d)\b")
+# A raised number is a power after a number, a bracket, a short name or a unit.
+_RAISED_FOOTNOTE = re.compile(
+    r"(?:(?<=[.,;:!?\"”’。，」』])|(?<=\b(?:19|20)\d\d)|(?<=[A-Za-z]{3})(?<!sin|cos|tan|sec|log)"
+    rf"(?<!meter|metre|[ (]inch)(?<!meters|metres)(?<!feet|mile)|(?<=[{CJK}])(?<![米里尺寸]))"
+    rf"⁽?[{SUPERSCRIPTS}]++(?:[,˒⁻–-][{SUPERSCRIPTS}]++)*+⁾?"
+)
+_BROKEN_WORD = re.compile(r"(?<![^\W\d])([^\W\d]++)- *+\n *+(?=([^\W\d]++))")
+_EMPHASIS = re.compile(r"(?<![A-Za-z\d*\\])(\*{1,3}+)(?![\s号號键鍵])([^*]++)(?<![\s\\])\1(?!\d)")
+# Of the asterisks with no partner, these are said. The others are footnote marks, or emphasis that
+# goes on in another segment.
+_MARKS = re.compile(
+    r"(?P<power>(?<=\w)\*\*(?=\d\b))|(?P<said>(?<=\d)\*++(?=\d)|(?<![\w*])\*(?=\d|\.\w)"
+    rf"|(?<=[{CJK}])\*(?=\d)|(?<=[\d)])\*(?=[A-Za-z(])|(?<=\b[A-Za-z])\*(?=[A-Za-z]\b|[\d(])"
+    r"|(?<=[A-Za-z]{2})\*(?=\d)|(?:(?<=\b[A1-7])|(?<=[^*] )|(?<=[(\"'「#\\]))\*(?! \*)"
+    r"(?=[\s.,;:!?)\"'」#]|\Z)"
+    r"|\*(?=[号號键鍵をキボ]|[를을] | ?버튼))"
+    r"|\*++|`|~~|\\(?=[^\w\s])|(?P<rule>={4,}+|#{3,}+|/{3,}+|[<>]{3,}+|\+{4,}+)"
+)
 _UNDERSCORES = re.compile(r"(?<![\w/])_++|(?<!_)_++(?!\w)")
 # One line that opens with a letter, and has no character that could be markup or need replacing.
-_PROSE = re.compile(r"[A-Za-z][A-Za-z0-9 .,;:!?'\"()$%/-]*+")
+_IN_PROSE = r"(?:[A-Za-z0-9 .,!?'\"()%/-]|(?<! )[;:])*+"
+_PROSE = re.compile(rf"[A-Za-z]{_IN_PROSE}\$?{_IN_PROSE}")
 
 
 def clean(text: str) -> str:
     """Plain text, with one line for each paragraph, heading, list item or table row."""
     if _PROSE.fullmatch(text):
         return " ".join(text.split())
-    blocks: list[list[str]] = [[]]
+    text = html_tags.with_superscripts(html_tags.CITATION.sub("", text))
     if not text.isascii():
-        text = _COMMA_BETWEEN_NUMBERS.sub("、", without_faces(text))
-    for line in plain_characters(text).split("\n"):
+        text = _RAISED_FOOTNOTE.sub("", notation.rewrite(text))
+        text = _COMMA_BETWEEN_NUMBERS.sub("、", text)
+    text = plain_characters(_FACE.sub(_without_face, text))
+    text = _BARE_FACE.sub(" ", latex.without_latex(html_tags.without_tags(text)))
+    blocks: list[list[str]] = [[]]
+    for line in _BROKEN_WORD.sub(_mended, text).split("\n"):
         line = line.strip()
         line = _QUOTE_MARKS.sub("", line, count=1)
         if _SILENT_LINE.fullmatch(line):
@@ -91,20 +104,20 @@ def clean(text: str) -> str:
         blocks[-1].append(_LIST_NUMBER.sub(r"\1, ", _LINE_MARK.sub("", line)))
         if ONE_LINE_BLOCK.match(line) or _SHORT_CJK_LINE.fullmatch(line):
             blocks.append([])
-    return "\n".join(filter(None, (_plain_block(" ".join(lines)) for lines in blocks)))
+    plain = (_plain_block(html_tags.unbracketed(" ".join(lines))) for lines in blocks)
+    return "\n".join(filter(None, plain))
 
 
 def without_markup(text: str) -> str:
-    """One line for a reader's eyes: no markdown or HTML, and every other character as it was."""
+    """One line for a reader's eyes: no markdown or tags, and every other character as it was."""
+    text = html_tags.without_tags(html_tags.CITATION.sub("", without_terminal_escapes(text)))
     lines = (_QUOTE_MARKS.sub("", line.strip(), count=1) for line in text.splitlines())
     text = " ".join(
         line.replace("|", " ") if line.startswith("|") else _LINE_MARK.sub("", line)
         for line in lines
         if not _SILENT_LINE.fullmatch(line)
     )
-    text = _TAG.sub(lambda tag: " " if _BREAKING_TAG.match(tag[0]) else "", text)
-    text = _UNDERSCORES.sub("", _plain_block(text))
-    return " ".join(_ENTITY.sub(lambda match: html.unescape(match[0]), text).split())
+    return " ".join(unescaped(_UNDERSCORES.sub("", _plain_block(text))).split())
 
 
 def without_faces(text: str) -> str:
@@ -129,37 +142,19 @@ def _without_face(match: re.Match[str]) -> str:
     return " " if has_eyes and not _WORDS.search(match[1]) else match[0]
 
 
+def _mended(match: re.Match[str]) -> str:
+    """A hyphen at the end of a line stays only between two words that do not make one."""
+    head, tail = match[1].lower(), match[2].lower()
+    if tail in ("and", "or") and not is_known(head + tail):  # "pre- and post-war"
+        return match[0]
+    is_compound = is_known(head) and is_known(tail) and not is_known(head + tail)
+    return match[1] + "-" * (is_compound or (match[2][0].isupper() and not match[1].isupper()))
+
+
 def _plain_block(block: str) -> str:
-    block = _TAG.sub(" ", _FOOTNOTE.sub("", LINK.sub(r"\1", block)))
-    block = _EMPHASIS.sub(lambda match: match["product"] or "", block)
-    return " ".join(block.split())
+    block = _EMPHASIS.sub(r"\2", _FOOTNOTE.sub("", LINK.sub(r"\1", block)))
+    return " ".join(_MARKS.sub(_mark, block).split())
 
 
-def plain_characters(text: str) -> str:
-    """One form for look-alike characters, a space for emoji, and nothing for invisible ones."""
-    if text.isascii() and text.isprintable() and "&" not in text:
-        return text
-    text = _ENTITY.sub(lambda match: html.unescape(match[0]), text.replace("\r\n", "\n"))
-    text = _SUPERSCRIPT.sub(r"^\g<0>", text)  # or 10⁶ would become 106
-    # One character at a time: normalising a whole string is quadratic in a run of accents.
-    return text.translate({ord(char): _plain_character(char) for char in set(text)})
-
-
-@lru_cache(maxsize=1 << 14)
-def _plain_character(char: str) -> str:
-    if char in _LOOK_ALIKES:
-        return _LOOK_ALIKES[char]
-    category = unicodedata.category(char)
-    if category == "Cf" or _INVISIBLE.match(char):
-        return ""
-    if category[0] in "CZ":
-        return " "
-    if category == "Nd":
-        return str(unicodedata.digit(char))
-    plain = unicodedata.normalize("NFKC", char)
-    if category in ("So", "Sk") and char != "^" and char != "`":
-        is_picture = plain == char or char >= _FIRST_IDEOGRAPH_EMOJI
-        return " " if is_picture else plain
-    if "⁄" in plain:
-        plain = " " + plain  # or 1½ would become 11/2
-    return "".join(_LOOK_ALIKES.get(part, part) for part in plain)
+def _mark(match: re.Match[str]) -> str:
+    return "^" if match["power"] else " " if match["rule"] else match["said"] or ""

@@ -14,9 +14,16 @@ Reader = Callable[[Match], str | None]
 START = r"(?<!\d)(?<!\d\.)"
 NUMBER = r"\d++(?:\.\d++)?+"
 GROUPED = r"(?<!\d)(?<!\d[.,])[1-9]\d{0,2}(?:,\d{3}(?!\d))++"
+# 10 000 and 3 100 are one number each, but 100 200 is two.
+SPACED_GROUPS = (
+    r"(?<![\dA-Za-z])(?<!\d[ .,:/-])[1-9](?:\d?|\d\d(?= 0| \d{3} 000))(?: \d{3}(?!\d))++"
+    r"(?! \d|-[A-Za-z\d]|[/:]\d)"
+)
 MONTH = r"(?:1[0-2]|0?[1-9])"
 DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 
+_WORD_START = re.compile(r"[^\W_]|\.\d")
+_CLAUSE_END = re.compile("[,;、。]")
 _LONGEST_CUE = 20  # characters
 
 
@@ -65,8 +72,15 @@ def precedes(cue: re.Pattern[str], match: Match) -> bool:
     return bool(cue.match(match.string, match.end()))
 
 
+def near(cue: re.Pattern[str], match: Match) -> bool:
+    """Whether the cue is close to the match, on either side, and in the same clause."""
+    before = match.string[max(0, match.start() - _LONGEST_CUE) : match.start()]
+    after = match.string[match.end() : match.end() + _LONGEST_CUE]
+    return bool(cue.search(f"{_CLAUSE_END.split(before)[-1]} {_CLAUSE_END.split(after)[0]}"))
+
+
 def _set_apart(words: str, match: Match) -> str:
     """Add spaces only where words would run together, so that later rules see the same spacing."""
     before = match.string[match.start() - 1 : match.start()]
-    after = match.string[match.end() : match.end() + 1]
-    return " " * (before not in ("", " ", "\n")) + words + " " * after.isalnum()
+    runs_on = precedes(_WORD_START, match) and not words.endswith(" ")
+    return " " * (before not in ("", " ", "\n") and words[:1] != ",") + words + " " * runs_on

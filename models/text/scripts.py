@@ -1,39 +1,64 @@
 """Divides cleaned text into stretches of one language, going by its scripts."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from stretto.models.text.clean import CJK, HAN, HANGUL, KANA, URL
-from stretto.models.text.tables import any_of, word_set
+from stretto.models.text.cjk import units
+from stretto.models.text.clean import URL
+from stretto.models.text.plain import CJK, HAN, HANGUL, KANA
+from stretto.models.text.sign_names import NAMES, SIGNS, any_sign
 
-# After a number these are part of it, and are said in its language: 25kg is 二十五千克.
-_UNITS = word_set(
-    """
-    mm cm dm m km nm μm mg g kg t ml mL L ms s min h km/h m/s Hz kHz MHz GHz W kW kWh V mA mAh dB
-    kcal Pa kPa °C °F
-    """
+# These letters are part of a number, and are said in its language: 25kg is 二十五千克.
+_AFTER_NUMBER = (
+    r"(?:(?<=\d)|(?<=\d[万萬亿億만억]))(?: ?"
+    rf"(?:{units.UNIT}(?:/{units.DIVISOR}){{0,2}}|{units.CURRENCY})"
+    r"(?![A-Za-z])| ?[AaPp](?:\.[Mm]\.?|[Mm])(?![A-Za-z])| ?[xX](?= ?\d))"
 )
 _OTHER_LETTER = rf"[^\W\d_{CJK}]"
+_UNNAMED_SIGN = any_sign(SIGNS - {*NAMES["zh"], *units.CURRENCIES["zh"]})  # English has every name
 _WORD = re.compile(
-    rf"(?<=\d) ?{any_of(_UNITS)}(?![A-Za-z])|(?<=\d)x(?=\d)|(?:US|HK|NT)\$"
+    rf"{_AFTER_NUMBER}|(?<=[\d{CJK}])/{units.DIVISOR}|{units.CURRENCY}(?= ?[$¥]?\d)"
     rf"|[Α-ω](?!{_OTHER_LETTER})"  # a lone Greek letter is a symbol
     rf"|(?P<han>[{HAN}]++)|(?P<ja>[{KANA}]++)|(?P<ko>[{HANGUL}]++)|"
-    rf"(?P<en>{URL}|{_OTHER_LETTER}++)"
+    rf"(?P<en>{URL}|{_OTHER_LETTER}++|{_UNNAMED_SIGN})"
 )
 # Up to the last pause between two words. A mark directly before a digit may be part of a number.
 _TO_LAST_PAUSE = re.compile(r".*(?:[。、!?;…—\n)]|(?<!\d)[,:]|[,:.](?!\d))[\s\"'」』》】\]]*", re.S)
-# Inside a CJK sentence, a lone size such as 24GB is said by its letters.
+# Inside a CJK sentence, a lone size such as 24GB is said by its letters, as in GPT-SoVITS.
 _SIZE = re.compile(r"\A( ?(?:[\d.]++)?) ?([KMGT])B(?=\W*+\Z)")
 _ATTACHED = re.compile(r"[-/_]?\d")
+_SHORT_NAME = re.compile(
+    r"[A-Za-z]{2}[-/_]?\d(?!\.?\d)|\b[A-Z]2[A-Z]\b"
+)  # MP3, GPT-4 and B2B are said in English
+# Letters that are said by their names: a number plate, a model, a variable.
+_LETTERS = re.compile(r"(?:[^A-Za-z]++|[A-Z]{1,4}+(?![A-Za-z])|[a-z](?![A-Za-z]))++")
+_CODE = re.compile(
+    r"\A([-·• ]?)(?!\d00(?!\d)|\d000(?!\d))(\d{3,}+)(?![.,]\d|%| ?[年元块円人个件台년원명개])"
+)
+_NUMBER_PLATE = re.compile(
+    r"[京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤粵青藏川宁琼][A-Z][ ·•]?[A-Z0-9]{5,6}"
+    r"(?![A-Za-z\d])"
+)
 _DIGIT = re.compile(r"\d")
 _CJK = re.compile(f"[{CJK}]")
 _HAN = re.compile(f"[{HAN}]")
 _KANA = re.compile(f"[{KANA}]")
 _KANA_BESIDE = re.compile(f"[{KANA}][{HAN}]|[{HAN}][{KANA}]")
 _HANGUL_BESIDE = re.compile(rf"[{HANGUL}]\(?[{HAN}]|[{HAN}][{HANGUL}]")
+# Everyday Chinese, in characters that Japanese has too but does not put together.
+_CHINESE_WORDS = re.compile(
+    "[我他][們在去是的想要和也都喜今昨明最家]|[很這們嗎]|[去吃到喝買来好]了|[今昨明]天|喜歡"
+    "|一[下杯家]的|真的|我的|好喝|好吃"
+)
+_HAN_AND_KANA = re.compile(f"[{HAN}{KANA}]++")
+_ONLY_NO = re.compile(f"(?:[{HAN}]++の)++[{HAN}]*+|の[{HAN}]++")
+_OTHER_KANA = re.compile(f"(?!の)[{KANA}]")
+_CHINESE_CLAUSE = re.compile(f"[{HAN}][的了是在有][{HAN}]{{2}}")
+_LONGEST_BORROWED = 3
 _NEWER_KANJI = frozenset(
     "剝頰塡噓摑繫搔蟬鷗醬麴瘦禱蠟顚吞啞焰軀〇"
 )  # in everyday use, but not in cp932
@@ -54,7 +79,11 @@ def divide(text: str, mode: str) -> list[Stretch]:
     """The whole text, in order. Letters of a script that no language has go to English."""
     named = mode.removeprefix("all_")
     only_english = mode == "en" or (mode.startswith("auto") and not _CJK.search(text))
-    words = [] if only_english else _words(text, mode)
+    usual = "en" if only_english else _language_of_han(text, mode)
+    if usual in ("zh", "yue"):
+        text = _HAN_AND_KANA.sub(_no_as_chinese, text) if "の" in text else text
+        text = _NUMBER_PLATE.sub(lambda plate: _digit_by_digit(plate[0], usual), text)
+    words = [] if only_english else _words(text, usual, detects=mode.startswith("auto"))
     if not words:
         return [Stretch("en" if mode.startswith("auto") else named, text)]
     words = list(_merged(words))
@@ -63,21 +92,45 @@ def divide(text: str, mode: str) -> list[Stretch]:
         Stretch(word.language, text[start:end])
         for word, (start, end) in zip(words, pairwise(cuts), strict=True)
     ]
+    stretches = (
+        _numbers_in(named, stretches) if named != mode else _around_letters(stretches, usual)
+    )
     if len(stretches) > 1:
         stretches = [each._replace(text=_SIZE.sub(r"\1 \2 B", each.text)) for each in stretches]
-    return _numbers_in(named, stretches) if named != mode else stretches
+    return _with_codes(stretches)
 
 
-def _words(text: str, mode: str) -> list[_Word]:
+def _digit_by_digit(text: str, language: str) -> str:
+    return _DIGIT.sub(lambda digit: units.code(digit[0], language), text)
+
+
+def _language_of_han(text: str, mode: str) -> str:
+    if not mode.startswith("auto"):
+        return mode.removeprefix("all_")
+    return "ja" if _is_japanese(text) else "yue" if mode == "auto_yue" else "zh"
+
+
+def _no_as_chinese(match: re.Match[str]) -> str:
+    """A name such as 奈雪の茶 borrows の for 的, and is read so."""
+    written = match[0]
+    is_chinese = _ONLY_NO.fullmatch(written) and all(
+        _fits(char, "gb2312") or _fits(char, "big5") or _is_only_chinese(char)
+        for char in set(written)
+    )
+    return written.replace("の", "的") if is_chinese else written
+
+
+def _words(text: str, usual: str, *, detects: bool) -> list[_Word]:
     words = [_Word(m.lastgroup, *m.span()) for m in _WORD.finditer(text) if m.lastgroup]
-    detects = mode.startswith("auto")
-    if detects:
-        usual = "ja" if _is_japanese(text) else "yue" if mode == "auto_yue" else "zh"
-    else:
-        usual = mode.removeprefix("all_")
+    sizes = Counter[str]()
+    for word in words:
+        sizes[word.language] += word.end - word.start
+    few_kana = 0 < 3 * sizes["ja"] < sizes["han"]
     for index, word in enumerate(words):
         if word.language == "han":
-            borrower = _borrower(text, word) if detects else None
+            # Among a few kana in Chinese, a long run of Han is Chinese even where it touches them.
+            is_long = word.end - word.start > _LONGEST_BORROWED
+            borrower = _borrower(text, word) if detects and not (is_long and few_kana) else None
             words[index] = word._replace(language=borrower or usual)
     return words
 
@@ -88,14 +141,24 @@ def _is_japanese(text: str) -> bool:
         return False
     # Japanese spelling, as in 東京大学, is neither all simplified nor all traditional.
     is_chinese = _fits(characters, "gb2312") or _fits(characters, "big5")
+    if is_chinese and _has_chinese_grammar(text):
+        return False
     return bool(_KANA.search(text)) or (not is_chinese and _fits(characters, "shift_jis"))
+
+
+def _has_chinese_grammar(text: str) -> bool:
+    """Where の is the only kana, less is needed: Japanese has others in any whole sentence."""
+    if not _OTHER_KANA.search(text):
+        return bool(_CHINESE_WORDS.search(text) or _CHINESE_CLAUSE.search(text))
+    return bool(_CHINESE_WORDS.search(text)) and len(_HAN.findall(text)) > len(_KANA.findall(text))
 
 
 def _borrower(text: str, word: _Word) -> str | None:
     """Japanese or Korean, if the word touches that script and that language has its characters."""
     characters = text[word.start : word.end]
     around = text[max(word.start - 2, 0) : word.end + 1]
-    if _KANA_BESIDE.search(around) and not any(map(_is_only_chinese, characters)):
+    is_chinese = any(map(_is_only_chinese, characters)) or _CHINESE_WORDS.search(characters)
+    if _KANA_BESIDE.search(around) and not is_chinese:
         return "ja"
     return "ko" if _HANGUL_BESIDE.search(around) and _fits(characters, "euc_kr") else None
 
@@ -131,27 +194,59 @@ def _border(text: str, left: _Word, right: _Word) -> int:
     if not _DIGIT.search(text, left.end, right.start):
         return right.start
     if left.language == "en" and left.end - left.start > 1 and _ATTACHED.match(text, left.end):
-        return right.start  # part of a name: "GPT-4"
+        return right.start  # part of a name: "iPhone15"
     if right.language != "en":
         return left.end  # the word that counts a number comes after it: "OpenAI 2024年"
-    return right.start if left.end - left.start >= right.end - right.start else left.end
+    english = text[right.start : right.end]
+    is_phrase = " " in english or (left.language == "zh" and _SIZE.match(english))
+    return (
+        left.end if is_phrase and left.end - left.start < right.end - right.start else right.start
+    )
 
 
-# A number, with the signs and unit that belong to it, and the marks that follow.
+# A number or an operator, with the signs and unit that belong to it, and the marks that follow.
 _NUMBER = re.compile(
-    rf"((?:(?<![A-Za-z])[-$¥€£₩])?\d(?:(?<=\d) ?{any_of(_UNITS)}(?![A-Za-z])|[\W\d])*+)"
+    rf"((?:(?:(?<![A-Za-z])(?:-|{units.CURRENCY}))?\d|[<>=≤≥≠≈×÷−±√^]|(?<!\+)\+(?= ?\w))"
+    rf"(?:{_AFTER_NUMBER}|(?!{_UNNAMED_SIGN})[\W\d])*+)"
 )
+
+
+def _around_letters(stretches: list[Stretch], usual: str) -> list[Stretch]:
+    """Numbers among mere letters are in the language around them: 3LDKの, 京A12345."""
+    divided = []
+    for index, stretch in enumerate(stretches):
+        neighbour = stretches[index - 1 if index else 1].language if len(stretches) > 1 else usual
+        is_name = _SHORT_NAME.search(stretch.text) or (index and _SIZE.match(stretch.text))
+        is_letters = stretch.language == "en" and _LETTERS.fullmatch(stretch.text) and not is_name
+        divided += _numbers_in(neighbour, [stretch]) if is_letters else [stretch]
+    return _joined(divided)
+
+
+def _with_codes(stretches: list[Stretch]) -> list[Stretch]:
+    """Digits that go on from a letter are said one by one. Their own language cannot see it."""
+    for index, (left, right) in enumerate(pairwise(stretches), start=1):
+        code = (
+            left.language == "en"
+            and left.text.rstrip("-·•")[-1:].isupper()
+            and _CODE.match(right.text)
+        )
+        if code and right.language != "en":
+            said = units.code(code[2], right.language) + right.text[code.end() :]
+            stretches[index] = right._replace(text=said)
+    return stretches
 
 
 def _numbers_in(language: str, stretches: list[Stretch]) -> list[Stretch]:
     """The `all_*` modes take numbers out of English."""
-    divided: list[Stretch] = []
-    for stretch in stretches:
-        parts = _NUMBER.split(stretch.text) if stretch.language == "en" else [stretch.text]
-        for index, part in enumerate(parts):
-            owner = language if index % 2 else stretch.language
-            if divided and divided[-1].language == owner:
-                divided[-1] = Stretch(owner, divided[-1].text + part)
-            elif part:
-                divided.append(Stretch(owner, part))
-    return divided
+    return _joined(
+        Stretch(language if index % 2 else stretch.language, part)
+        for stretch in stretches
+        for index, part in enumerate(
+            _NUMBER.split(stretch.text) if stretch.language == "en" else [stretch.text]
+        )
+    )
+
+
+def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+    groups = groupby((each for each in stretches if each.text), key=lambda each: each.language)
+    return [Stretch(language, "".join(each.text for each in group)) for language, group in groups]

@@ -16,6 +16,14 @@ def word_map(entries: str) -> dict[str, str]:
     return {key: value.strip() for key, value in pairs}
 
 
+def columns(table: str) -> list[dict[str, str]]:
+    """Parse lines of "key, value, value, ..." into a map for each column of values."""
+    keys, *values = zip(
+        *(line.strip().split(", ") for line in table.strip().split("\n")), strict=True
+    )
+    return [dict(zip(keys, column, strict=True)) for column in values]
+
+
 def any_of(options: Iterable[str]) -> str:
     """A regular expression for one of the options, preferring the longest."""
     ordered = sorted(options, key=lambda option: (-len(option), option))

@@ -4,14 +4,14 @@ import re
 import unicodedata
 
 from stretto.models.errors import InputError
-from stretto.models.text.clean import IDEOGRAPHS, plain_characters
+from stretto.models.text.plain import IDEOGRAPHS, plain_characters
 from stretto.models.text.symbols import MARKS
 
 _PAUSES = {**dict.fromkeys(":;、·—–", ","), "。": "."}
 # Kana and Hangul saved in parts. Only these are composed: a whole string can take quadratic time.
 _IN_PARTS = re.compile("[ぁ-ヾ][\u3099\u309a]|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
 _ELLIPSIS = re.compile(r"\.{3,}|・{3,}|⋯")
-_REPEATED_MARK = re.compile(r"([^\w\s])\1+")
+_REPEATED_MARK = re.compile(r"([^\w\s○△×*])\1+")
 _REPEAT_SIGN = re.compile(f"([{IDEOGRAPHS}])?[々〻]+")
 _FACE_PART = re.compile(r"(?<=[^\w\s(「\"'])[ωεДд](?=[^\w\s])")
 

@@ -3,39 +3,47 @@
 import re
 from collections.abc import Iterator
 
-from stretto.models.text.clean import plain_characters
 from stretto.models.text.en import (
     abbreviations,
     addresses,
     capitals,
+    codes,
     dates,
+    money,
     numbers,
     quantities,
     signs,
+    times,
+    units,
 )
 from stretto.models.text.en.alphabet import to_ascii
 from stretto.models.text.en.dictionary import dictionary
 from stretto.models.text.en.guess import guess
 from stretto.models.text.en.homographs import homograph_phones
 from stretto.models.text.en.words import is_known, spell, word_phones
+from stretto.models.text.plain import plain_characters
 from stretto.models.text.symbols import MARKS, Phones
 
 # Each stage takes the dots, dashes and digits that it understands, and leaves the rest to the next.
 _STAGES = (
     addresses.RULES,
     abbreviations.RULES,
+    signs.GRADES,
     dates.RULES,
+    times.RULES,
     signs.DASHES,
     abbreviations.INITIALS,
+    codes.RULES,
+    quantities.RELATIONS,
+    money.RULES,
+    units.RULES,
     quantities.RULES,
     signs.SYMBOLS,
 )
-_NUMERIC_STAGES = (dates.RULES, quantities.RULES)
 
 _WORD = r"[A-Z](?:\.[A-Z](?![A-Za-z]))++|'?[A-Za-z]++(?:['-][A-Za-z]++)*+'?"
 _WORD_OR_PAUSE = re.compile(rf"{_WORD}|[!,.?…]")
 _TOKEN = re.compile(rf"{_WORD}|[-!,.?…\d]")
-_DIGIT = re.compile(r"\d")
 
 
 def warm() -> None:
@@ -53,10 +61,8 @@ def normalize(text: str) -> str:
     Raises `InputError` for letters of another script, rather than leave their words out.
     """
     text = to_ascii(plain_characters(text))
-    has_digits = _DIGIT.search(text) is not None
     for stage in _STAGES:
-        if has_digits or stage not in _NUMERIC_STAGES:
-            text = stage.apply(text)
+        text = stage.apply(text)
     tokens = capitals.resolve(_words_and_pauses(text))
     return "".join(token if token in MARKS else " " + token for token in tokens).lstrip()
 
@@ -124,4 +130,6 @@ def _tokens(text: str) -> Iterator[str]:
 def _unquoted(word: str) -> str:
     """An outer apostrophe is a quotation mark, except in listed words such as 'em and goin'."""
     bare = word.strip("'")
-    return word if len(bare) > 1 and bare != word and is_known(word.lower()) else bare
+    is_clipped = word == bare + "'" and bare.endswith("in") and is_known(bare.lower() + "g")
+    is_listed = (len(bare) > 1 or word in ("t'", "y'")) and is_known(word.lower())
+    return word if is_listed or (is_clipped and not is_known(bare.lower())) else bare

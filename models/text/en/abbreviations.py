@@ -25,6 +25,7 @@ _TITLES = word_map(
     """
 )
 _NEVER_WORDS = word_set("Mr Mrs Ms Dr St Mt Prof Capt Lt Sgt Cpl Messrs")  # so the dot is optional
+_IN_ANY_CASE = word_set("mr mrs ms dr st mt prof capt lt sgt rev pres cpl")
 # After a name, two of the titles are places.
 _PLACES = {"St": "street", "Dr": "drive"}
 # Before a number.
@@ -32,7 +33,7 @@ _LABELS = word_map(
     """
     no number, nos numbers, vol volume, fig figure, ch chapter, sec section, p page, pp pages,
     eq equation, art article, ext extension, apt apartment, ver version, est established, ca circa,
-    c circa, ste suite
+    c circa, ste suite, rm room, pg page, ep episode, para paragraph, chap chapter
     """
 )
 # These lead into what follows, so their dot never ends a sentence.
@@ -44,7 +45,9 @@ _ANYWHERE = word_map(
     etc et cetera, Jr junior, Sr senior, Inc incorporated, Ltd limited, Corp corporation,
     Bros brothers, Ave avenue, Blvd boulevard, Rd road, Hwy highway, Dept department,
     dept department, govt government, misc miscellaneous, Esq esquire,
-    Ph.D P H D, PhD P H D
+    Ph.D P H D, PhD P H D, blvd boulevard, hwy highway, Pkwy parkway, Expy expressway,
+    WWI World War one, WWII World War two, WW1 World War one, WW2 World War two, Assn association,
+    Univ university, Intl international, appt appointment, qty quantity, Qty quantity
     """
 )
 _WORKDAYS = word_map(
@@ -56,7 +59,7 @@ _WORKDAYS = word_map(
 SHORT_DAYS = _WORKDAYS | word_map("Sat Saturday, Sun Sunday")
 # Without a dot these are words or names.
 _WITH_DOT = SHORT_MONTHS | _WORKDAYS | word_map("Co company, al al")
-_UNITS_WITH_DOT = word_set("ft lb lbs oz tsp tbsp min hr hrs")
+_UNITS_WITH_DOT = word_set("ft lb lbs oz tsp tbsp min hr hrs sq cu fl")
 
 # Capitalised, these begin a sentence and are hardly ever part of a name.
 _OPENERS = word_set(
@@ -71,12 +74,17 @@ _NEXT_WORD = re.compile(r"[\s\"'“‘(*_]{0,8}([^\W_]{1,20})(\.?)")
 _LAST_WORD = re.compile(r"(?<![\w.])[\w.]+\Z")
 _INITIALS = re.compile(r"(?:[A-Za-z]\.)+[A-Za-z]|[A-HJ-Z]")  # "I." is the pronoun
 _NAME_START = re.compile(r"[A-Z\d]")
+_AFTER_NUMBER = re.compile(r"\d(?i:st|nd|rd|th)? \Z")
+_BEFORE_NO = re.compile(
+    r"(?:\b(?:said|says?|is|was|or|oh|but|voted?)|,) \Z"
+)  # "I said no. 5 left."
+_AFTER_NAME = re.compile(r"\w [A-Z][a-z]+ \Z")
 _LOOK_BACK = 24
-STREET = r" (?:[A-Z\d]\w{0,20} ){1,2}(?:St|[Ss]treet|Ave|[Aa]venue|Rd|[Rr]oad|Blvd|boulevard)\b"
+_STREET = r" (?:[A-Z\d]\w{0,20} ){1,2}(?:St|[Ss]treet|Ave|[Aa]venue|Rd|[Rr]oad|Blvd|boulevard)\b"
 # A capital that follows an amount is a unit, unless that is a year or a house number.
 _UNIT_LETTER = re.compile(
     r"(?:(?<=°)|(?<=° )|(?<=\d )(?<!\b(?:19|20)\d\d ))[ACFKLVW]\."
-    rf"(?! [A-Z]\.|{STREET})"
+    rf"(?! [A-Z]\.|{_STREET})"
 )
 
 
@@ -88,8 +96,11 @@ def dot_ends_sentence(text: str, dot: int) -> bool:
     word = found[0]
     if word.lower() in _LINKS or (word in _TITLES and word not in _PLACES):
         return False
+    if word.lower() in _IN_ANY_CASE and word not in _TITLES:
+        return _is_after_number(text, found.start()) or _opens_sentence(text, dot + 1)
     following = _NEXT_WORD.match(text, dot + 1)
-    if following and following[1][0].isdigit() and word.lower() in _LABELS:
+    leads_to_number = word.lower() in _LABELS or word.capitalize() in (*SHORT_MONTHS, "Rs")
+    if leads_to_number and following and following[1][0].isdigit():
         return False
     if word == "Vol" and following and re.fullmatch(_ROMAN, following[1]):
         return False
@@ -107,15 +118,34 @@ def full_stop(match: Match) -> str:
     return "." if match[0].endswith(".") and (is_last or _opens_sentence(text, end)) else ""
 
 
+def _is_after_number(text: str, start: int) -> bool:
+    return bool(_AFTER_NUMBER.search(text, max(start - _LOOK_BACK, 0), start))
+
+
 def _opens_sentence(text: str, start: int) -> bool:
     word = _NEXT_WORD.match(text, start)
     is_initial = word is not None and len(word[1]) == 1 and word[2] == "."
     return word is not None and word[1] in _OPENERS and not is_initial
 
 
-@RULES.on(rf"\b({any_of(_TITLES)}|MRS?(?=\.)|DR(?=\.))\b(?!')(\.)?")
+@RULES.on(
+    rf"(?<![\w.'/-])(?![A-Z][a-z])((?i:{any_of(_IN_ANY_CASE)}))(?:\.(?: |(?=[A-Z]))| )"
+    r"(?=([A-Za-z]++))"
+)
+def _title_in_any_case(match: Match) -> str | None:
+    """Without its dot, or before a small letter, only a title that can be nothing else."""
+    title, has_dot, is_name = match[1].capitalize(), "." in match[0], match[2][0].isupper()
+    if _is_after_number(match.string, match.start()) or match[2] in _OPENERS:
+        return None
+    if title in _PLACES and not is_name and follows(_AFTER_NAME, match):
+        return _PLACES[title]
+    is_plain = title in ("Mr", "Mrs") or (match[1] in ("dr", "prof") and (has_dot or is_name))
+    return _TITLES[title] if is_plain or (has_dot and is_name) else None
+
+
+@RULES.on(rf"\b({any_of(_TITLES)})\b(?!')(\.)?")
 def _title(match: Match) -> str | None:
-    title, text = match[1].capitalize(), match.string
+    title, text = match[1], match.string
     following = _NEXT_WORD.match(text, match.end())
     before_name = following and following[1][0].isupper() and following[1] not in _OPENERS
     if title not in _NEVER_WORDS and not (match[2] and before_name):
@@ -129,7 +159,7 @@ def _title(match: Match) -> str | None:
 
 @RULES.on(rf"(?<![\w.])(?:(?<!\d )|(?=ext))((?i:{any_of(_LABELS)}))\. ?(?=\d)")
 def _label(match: Match) -> str | None:
-    if match[1] in ("no", "art", "fig", "C"):  # "I said no. 5 people left."
+    if match[1] in ("art", "fig", "C") or (match[1] == "no" and follows(_BEFORE_NO, match)):
         return None
     return _LABELS[match[1].lower()]
 
@@ -161,6 +191,8 @@ def _dotted_abbreviation(match: Match) -> str:
 
 RULES.replace(r"\bw/o\b", "without")
 RULES.replace(r"\bw/(?= )", "with")
+RULES.replace(r"\bb/c\b(?!/)", "because")
+RULES.replace(r"\b(?:[Ee]xt|Apt|Ste)(?= #?\d)", lambda match: _LABELS[match[0].lower()])
 RULES.replace(r"\b[Nn]/[Aa]\b", "N A")
 
 _ROMAN = r"(?=[CLXVI])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[CLXVI])"

@@ -10,7 +10,9 @@ _RESPELLINGS = word_map("ß ss, æ ae, œ oe, þ th, ð th, ŋ ng, ə e, ɛ e, �
 _LATIN_NAME = re.compile(r"LATIN .*?\b([A-Z])\b")
 # Alone, a Greek letter is a symbol with an English name. Next to another it is Greek.
 _GREEK_SYMBOL = re.compile(r"(?<![Ͱ-Ͽἀ-῾])[Α-ΡΣ-Ωα-ω](?![Ͱ-Ͽἀ-῾])")
-_MICRO = re.compile(r"(?:(?<=\d)|(?<=\d ))μ(?=[gms]\b)")  # μg is also written mcg
+_MICRO = re.compile(r"(?:(?<=\d)|(?<=\d ))μ(?=(?:[gmsL]|mol)\b)")  # μg is also written mcg
+_OHMS = re.compile(r"(?<=\d) ?([kM]?)Ω")
+_PREFIXES = {"": "", "k": " kilo", "M": " mega"}
 _SCRIPT_NAMES = {
     "CJK": "Chinese",
     "HANGUL": "Korean",
@@ -23,6 +25,7 @@ def to_ascii(text: str) -> str:
     """Replace every letter and digit outside ASCII. Other characters stay."""
     if text.isascii():
         return text
+    text = _OHMS.sub(lambda match: f"{_PREFIXES[match[1]]} ohms", text)
     text = _GREEK_SYMBOL.sub(_greek_name, _MICRO.sub("mc", text))
     return text.translate({ord(char): _fold(char) for char in dict.fromkeys(text)})
 

@@ -5,7 +5,7 @@ In the result, a capital that stands alone is a letter's name, and the article i
 
 import re
 
-from stretto.models.text.en.words import is_initialism, is_known
+from stretto.models.text.en.words import is_initialism, is_known, noise
 from stretto.models.text.tables import word_set
 
 # The dictionary has these as words, but in capitals they are nearly always spelled.
@@ -59,6 +59,8 @@ def _word(word: str, shouted: bool) -> str:
 
 def _is_spelled(letters: str, shouted: bool) -> bool:
     word = letters.lower()
+    if noise(word) and (len(word) > 3 or word in ("mmm", "grr", "brr", "zzz")):
+        return False
     if not is_known(word):
         return len(letters) < 4 or not (shouted or _SAYABLE.fullmatch(letters))
     if is_initialism(word):

@@ -2,6 +2,10 @@
 
 from stretto.models.text.tables import word_map
 
+# Parts of patterns.
+START = r"(?<!\d)(?<!\d[.,])"
+NUMBER = r"(?:(?:\d{1,3}(?:,\d{3}(?!\d))++|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
+
 _SMALL = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
     *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen"),
@@ -56,8 +60,8 @@ def ordinal(written: str) -> str:
     return words[:-1] + "ieth" if words.endswith("y") else words + "th"
 
 
-def year(written: str) -> str:
-    """Three or four digits, read in pairs where people do."""
+def in_pairs(written: str) -> str:
+    """Three or four digits, as in a year or a house number."""
     century, rest = divmod(int(written), 100)
     if century % 10 == 0 and rest < 10:
         return cardinal(written)
@@ -90,7 +94,7 @@ def bare(written: str) -> str:
         return decimal(written)
     if written.startswith("0") or len(written.rstrip("0")) > _LONGEST_QUANTITY:
         return digits(written)
-    return year(written) if len(written) == 4 and int(written) in _YEARS else cardinal(written)
+    return in_pairs(written) if len(written) == 4 and int(written) in _YEARS else cardinal(written)
 
 
 def from_roman(numeral: str) -> str:

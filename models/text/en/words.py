@@ -12,6 +12,8 @@ _CORRECTIONS = "en/readings.txt"
 _VOICELESS = word_set("P T K F TH HH S SH CH")
 _SIBILANTS = word_set("S Z SH ZH CH JH")
 _CLITICS = word_map("'ll AH0 L, 've AH0 V, 're ER0, 'd D, n't AH0 N T")
+_ELISIONS = word_map("th DH, t T, d D, y Y")
+_ELIDED = re.compile("(th|t|d|y)'(?!(?:s|d|ll|re|ve)$)([a-z]{2,})")  # "th'other", "d'you"
 _SUFFIXES = word_map(
     """
     ing IH0 NG, er ER0, est AH0 S T, ly L IY0, ness N AH0 S, less L AH0 S, ful F AH0 L,
@@ -32,6 +34,17 @@ _SHORT_PARTS = word_set(
 # British spellings that the dictionary lacks are looked up as American ones.
 _AMERICAN = (("our", "or"), ("isation", "ization"), ("ise", "ize"), ("yse", "yze"), ("tre", "ter"))
 _STRETCHED = re.compile(r"(.)\1\1+")
+# Sounds that are spelled with any number of each letter, listed here with one of each.
+_NOISES = word_map(
+    """
+    m M, hm HH M, mhm AH0 M HH AH0 M, gr G ER1, br B ER1, hr HH ER1, pr P ER1, sh SH, pst P S T,
+    psh P SH, pft P F T, pf P F, hmph HH AH1 M F, hmf HH AH1 M F, mph M F, tsk T IH1 S K, tch CH,
+    z Z, bz B AH1 Z, s S, n N, ngh AH1 NG, hn HH AH1 N, hng HH AH1 NG, ah AA1, oh OW1, aw AO1,
+    ew IY1 UW0, uh AH1, um AH1 M, er ER1, erm ER1 M, argh AA1 R G, ugh AH1 G, eh EH1, a AA1
+    """
+)
+_NOT_NOISES = word_set("mph ssh ppr hhs aaa")
+_REPEATED = re.compile(r"(.)\1+")
 _VOWEL = re.compile("[aeiouy]")
 _SHORTEST_STEM = 3
 _LONGEST_GUESS = 20  # letters; the network loses its place in longer words
@@ -46,6 +59,13 @@ def is_initialism(word: str) -> bool:
     """Whether the dictionary reads this word as the names of its letters."""
     listed, spelled = _listed(word), spell(word.replace("'", ""))
     return [phone.rstrip("012") for phone in listed] == [phone.rstrip("012") for phone in spelled]
+
+
+def noise(word: str) -> Phones:
+    """The phones of a sound such as "mmm" or "grr", if the word is one."""
+    single = _REPEATED.sub(r"\1", word)
+    is_letters = len(word) < 3 or word in _NOT_NOISES
+    return () if is_letters else tuple(_NOISES.get(single, "").split())
 
 
 def spell(letters: str) -> Phones:
@@ -75,6 +95,8 @@ def _listed(word: str) -> Phones:
 def _unlisted(word: str) -> Phones:
     if "'" in word:
         return _with_apostrophe(word)
+    if phones := noise(word):
+        return phones
     if len(word) <= 3:
         return spell(word)
     if not _VOWEL.search(word):
@@ -88,6 +110,11 @@ def _unlisted(word: str) -> Phones:
 
 def _with_apostrophe(word: str) -> Phones:
     word = word.lstrip("'")
+    if word.endswith("in'"):  # "runnin'"
+        *stem, last = word_phones(word[:-1] + "g")
+        return (*stem, "N" if last == "NG" else last)
+    if elided := _ELIDED.fullmatch(word):
+        return (*_ELISIONS[elided[1]].split(), *word_phones(elided[2]))
     if word.endswith("'s"):
         return add_s(_clitic_host(word[:-2]))
     for clitic, phones in _CLITICS.items():

@@ -11,8 +11,8 @@ from typing import Any
 
 from stretto.models.errors import InputError
 from stretto.models.text.cjk.characters import unreadable
-from stretto.models.text.clean import IDEOGRAPHS
 from stretto.models.text.once import once
+from stretto.models.text.plain import IDEOGRAPHS
 
 # Open JTalk copies a word's reading into a buffer of 1,024 bytes without checking its length.
 MOST_CHARACTERS = 100

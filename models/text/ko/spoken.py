@@ -4,47 +4,43 @@ import re
 
 from stretto.models.text.cjk.characters import name_letters, plain, repeats_written_out
 from stretto.models.text.cjk.wording import Wording
-from stretto.models.text.clean import IDEOGRAPHS
 from stretto.models.text.ko import numbers
 from stretto.models.text.ko.morphemes import analyse
+from stretto.models.text.plain import IDEOGRAPHS
 from stretto.models.text.tables import word_map
 
-_CURRENCIES = word_map("₩ 원, $ 달러, € 유로, £ 파운드, ¥ 엔")
 _WORDING = Wording(
+    language="ko",
     space=" ",
     date=("년", "월", "일"),
     time=("시", "분", "초"),
     weekdays="월화수목금토일",
     weekday_suffix="요일",
-    after_date="부터|까지",
+    before_date="마감|기한|날짜|일정|일시|생일|예정|출시|오늘|내일",
+    after_date="부터|까지|에? ?(?:출시|개최|마감|개봉|시작)",
+    after_fraction=(
+        "이[상하]|정도|가량|컵|개|배|크기|수준|큰술|작은술|[을를] 차지|의 확률|로 (?:줄|감소)"
+    ),
+    halves_of_day=("오전", "오후"),
     after_thousands=("년", "원", "명"),
     before_minus="은는",
     myriads="천만억조",
-    digits=list(numbers.DIGITS),
     point="쩜",
     fraction="분의",
     versus="대",
     through="에서",
     minus="마이너스",
     cents="센트",
-    currencies=_CURRENCIES,
-    units=word_map(
-        "% 퍼센트, %p 퍼센트포인트, °C {}도, °F 화씨 {}도, ° {}도, mm 밀리미터, cm 센티미터, "
-        "m 미터, km 킬로미터, m^2 제곱미터, m2 제곱미터, km^2 제곱킬로미터, km2 제곱킬로미터, "
-        "m^3 세제곱미터, m3 세제곱미터, km/h 시속 {} 킬로미터, m/s 초속 {} 미터, mg 밀리그램, "
-        "g 그램, kg 킬로그램, t 톤, ml 밀리리터, mL 밀리리터, l 리터, L 리터, cc 시시, "
-        "kcal 킬로칼로리, ms 밀리초, KB 킬로바이트, MB 메가바이트, GB 기가바이트, TB 테라바이트, "
-        "Hz 헤르츠, kHz 킬로헤르츠, MHz 메가헤르츠, GHz 기가헤르츠, V 볼트, W 와트, kW 킬로와트, "
-        "kWh 킬로와트시, mAh 밀리암페어시, dB 데시벨, hPa 헥토파스칼, ha 헥타르"
-    ),
+    per=" 퍼 {}",
+    power="의 {} 제곱",
+    percent="퍼센트",
+    sizes=word_map("KB 킬로바이트, MB 메가바이트, GB 기가바이트, TB 테라바이트"),
     operators=word_map("+ 더하기, − 빼기, × 곱하기, ÷ 나누기, = 이퀄"),
 )
 _LETTERS = word_map(
     "a 에이, b 비, c 시, d 디, e 이, f 에프, g 지, h 에이치, i 아이, j 제이, k 케이, l 엘, m 엠, "
     "n 엔, o 오, p 피, q 큐, r 아르, s 에스, t 티, u 유, v 브이, w 더블유, x 엑스, y 와이, z 제트, "
-    "α 알파, β 베타, γ 감마, δ 델타, θ 세타, λ 람다, μ 뮤, π 파이, σ 시그마, ω 오메가, "
-    "% 퍼센트, ° 도, & 앤드, @ 골뱅이, + 플러스, = 이퀄, ± 플러스마이너스, √ 루트, ∞ 무한대, "
-    "≠ 낫이퀄"
+    "α 알파, β 베타, γ 감마, δ 델타, θ 세타, λ 람다, μ 뮤, π 파이, σ 시그마, ω 오메가"
 )
 _CONSONANTS = word_map(
     "ㄱ 기역, ㄲ 쌍기역, ㄴ 니은, ㄷ 디귿, ㄸ 쌍디귿, ㄹ 리을, ㅁ 미음, ㅂ 비읍, ㅃ 쌍비읍, "
@@ -53,13 +49,14 @@ _CONSONANTS = word_map(
 _VOWELS = {chr(0x1161 + index): chr(ord("아") + 28 * index) for index in range(21)}
 # Words in Latin letters go to English. These names are for the letters that are left behind.
 _NAMES = (
-    _CURRENCIES | _LETTERS | _VOWELS | {plain(jamo): name for jamo, name in _CONSONANTS.items()}
+    _WORDING.signs | _LETTERS | _VOWELS | {plain(jamo): name for jamo, name in _CONSONANTS.items()}
 )
 
 _LAUGHTER = re.compile(plain("[ㅋㅎ]{2,}"))
 _LAUGHS = str.maketrans(plain("ㅋㅎ"), "크흐")
 _TEARS = re.compile("[\u116e\u1172\u1173](?:[._]?[\u116e\u1172\u1173])+")  # ㅠㅠ, ㅜ.ㅜ, ㅡㅡ
 _MIDDLE_DOT = str.maketrans("\u119e・", "··")  # the old vowel ㆍ is typed for it
+_CROSS = re.compile(r"(?<![\d×])×(?=[를는가로와표,.)]| 표|\Z)|(?<=[○△×])×")
 _GLOSS = re.compile(rf"(?<=[가-힣])\([{IDEOGRAPHS}]++\)")
 _HANJA = re.compile(f"[{IDEOGRAPHS}]+")
 
@@ -72,7 +69,8 @@ def normalize(text: str) -> str:
     text = _TEARS.sub("", repeats_written_out(plain(text)).translate(_MIDDLE_DOT))
     text = _LAUGHTER.sub(lambda match: match[0].translate(_LAUGHS), text)
     text = _HANJA.sub(_read_hanja, _GLOSS.sub("", text))
-    text = numbers.spell_numbers(_WORDING.rules.apply(numbers.repeat_counters(text)))
+    text = _WORDING.rules.apply(numbers.repeat_counters(numbers.spell_names(text)))
+    text = numbers.spell_numbers(_CROSS.sub("✗", text))
     return re.sub(" +", " ", name_letters(text, _NAMES, "가-힣", "Korean"))
 
 

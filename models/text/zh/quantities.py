@@ -5,19 +5,19 @@ The rules run in order, each taking the digits that it understands.
 
 import re
 
+from stretto.models.text.cjk import dates, units
 from stretto.models.text.rules import (
-    DAY,
     GROUPED,
-    MONTH,
     NUMBER,
+    SPACED_GROUPS,
     START,
     Match,
     Rules,
     follows,
+    near,
     precedes,
 )
-from stretto.models.text.tables import any_of
-from stretto.models.text.zh import cues
+from stretto.models.text.zh import cues, signs
 from stretto.models.text.zh.cues import CLOCK, MEASURE, TO, YEAR
 from stretto.models.text.zh.numerals import cardinal, count, digits, number
 
@@ -27,21 +27,26 @@ _MIN_SERIAL_DIGITS = 8
 # has removed private-use characters, so it cannot come from the text.
 _CODE_ONE = "\ue000"
 
-_RULES = Rules()
+_RULES = Rules(needs=r"\d")
 
 
 def spell_out(text: str, code_one: str) -> str:
-    """The text without ASCII digits. `code_one` is the word for 1 in phone and room numbers."""
-    return _RULES.apply(text).replace(_CODE_ONE, code_one)
+    """The text without digits or signs. `code_one` is the word for 1 in phone and room numbers."""
+    is_cantonese = code_one == "一"
+    text = _DATES[is_cantonese].apply(text)
+    return signs.spell_out(_RULES.apply(text)).replace(_CODE_ONE, code_one)
 
 
 def _code(text: str) -> str:
     return digits(text).replace("一", _CODE_ONE)
 
 
-@_RULES.on(GROUPED)
+_RULES.replace(r"(?<![\w.)])(?=\.\d)", "0")
+
+
+@_RULES.on(f"{GROUPED}|{SPACED_GROUPS}")
 def _thousands(match: Match) -> str:
-    plain = match[0].replace(",", "")
+    plain = re.sub("[, ]", "", match[0])
     # Without its commas, a long number that stands alone would look like a serial number.
     is_long = len(plain) >= _MIN_SERIAL_DIGITS
     return cardinal(plain) if is_long and _stands_alone(match) else plain
@@ -52,13 +57,49 @@ def _stands_alone(match: Match) -> bool:
     return before not in (*cues.CURRENCIES, "-") and not precedes(cues.CONTINUED, match)
 
 
-@_RULES.on(rf"{START}({YEAR})([-/.])({MONTH})\2({DAY})(?!\.?\d)[日号號]?")
-def _date(match: Match) -> str:
-    return f"{digits(match[1])}年{cardinal(match[3])}月{cardinal(match[4])}日"
+def _date(year: str, month: str, day: str) -> str:
+    return f"{year and digits(year) + '年'}{cardinal(month)}月{day and cardinal(day) + '日'}"
 
 
-_RULES.replace(rf"{START}({YEAR})[-/](0[1-9]|1[0-2])(?![-/.]?\d)", r"\1年\2月")
+def _date_rules(*, day_first: bool) -> Rules:
+    rules = Rules(needs=r"\d[-/.·・•]")
+    dates.add_rules(
+        rules,
+        _date,
+        before="日期|有效期|到期|截止|截至|生日|定[于於在]|出生|[开開]幕",
+        after=r"\(?(?:星期|[周週][一二三四五六日])|[当當那][天日]|截止|到期|[上下]午|晚上|起",
+        counter=MEASURE + "|[A-Za-z]",
+        fraction="",
+        day_first=day_first,
+    )
+    return rules
+
+
+# Cantonese writes the day before the month.
+_DATES = {day_first: _date_rules(day_first=day_first) for day_first in (False, True)}
+
+
+@_RULES.on(rf"{START}(1[0-2]|[1-9])[·・•]([0-3]?\d)(?![\d·・•])")
+def _named_day(match: Match) -> str:
+    """As in 3·15."""
+    return cardinal(match[1]) + digits(match[2])
+
+
+@_RULES.on(r"(?:(?<=公元)|(?<=公元前)|(?<=西元))\d{4}(?<!00)(?=年)")
+def _year_of_era(match: Match) -> str:
+    return digits(match[0])
+
+
 _RULES.replace(rf"(?<=[日号號月年]){TO}(?=\d|[一二][零九])", "至")
+
+
+_RULES.replace(
+    rf"{START}({YEAR})(?:{TO}|/)(\d\d)(?=[学學财財]年|年度|[赛賽]季)",
+    lambda m: "至".join(map(digits, m.groups())),
+)
+_RULES.replace(rf"{START}((?:19|20)\d\d)-([1-9])(?![-./]?\d|{MEASURE})", r"\1年\2月")
+_RULES.replace(r"(?<=\d)h(?=\d\d?min)", "小时")
+_RULES.replace(r"(?<=\d)min(?=\d\d?s)", "分")
 
 
 @_RULES.on(rf"{START}({YEAR})(?:(?:{TO}|[到至])({YEAR}))? ?(?=[学學财財]?年|[届屆]|[赛賽]季)")
@@ -74,9 +115,26 @@ def _span_of_years(match: Match) -> str:
     return f"{digits(match[1])}至{digits(match[2])}" if is_years else match[0]
 
 
-@_RULES.on(rf"{START}[05-9]0(?=[后後](?![面来來再]))")
+@_RULES.on(rf"{START}(?<![第:-])(?:[05-9][05]|10)(?=[后後](?![面来來再]))")
 def _generation(match: Match) -> str:
     return digits(match[0])
+
+
+@_RULES.on(rf"{START}(?<![第~-])\d\d(?=[年级級届屆])")
+def _short_year(match: Match) -> str | None:
+    if follows(cues.DURATION_CUE, match) or follows(cues.REIGN_CUE, match):
+        return None
+    is_late = match[0] > "80" and match[0] != "90" and match.string[match.end()] == "年"
+    is_year = precedes(cues.AFTER_SHORT_YEAR, match) or (
+        is_late and not precedes(cues.AFTER_DURATION, match)
+    )
+    return digits(match[0]) if is_year else None
+
+
+@_RULES.on(rf"{START}(\d\d?(?::[0-5]\d){{0,2}}) ?{units.MERIDIEM}")
+def _half_of_day(match: Match) -> str:
+    half = "" if follows(cues.HALF_OF_DAY, match) else "上午" if match["half"] in "Aa" else "下午"
+    return half + match[1] + ":00" * (":" not in match[1])
 
 
 _RULES.replace(rf"(?<=\d:\d\d){TO}(?={CLOCK})", "至")
@@ -84,7 +142,7 @@ _RULES.replace(rf"(?<=\d:\d\d){TO}(?={CLOCK})", "至")
 
 @_RULES.on(rf"{START}(?<!\d:)({CLOCK})(?::([0-5]\d))?(?!:?\d)")
 def _time(match: Match) -> str:
-    if follows(cues.SCORE_CUE, match):
+    if follows(cues.SCORE_CUE, match) or precedes(cues.RESULT, match):
         return match[0]
     hour, minute = match[1].split(":")
     words = count(hour) + "点"
@@ -106,6 +164,8 @@ def _ratio(match: Match) -> str:
     rf"{START}(?:\+\d{{1,3}}[- ]\d{{3,4}}[- ]?\d{{4}}(?:[- ]?\d{{4}})?"
     r"|(?:\+86)?1[3-9]\d[- ]?\d{4}[- ]?\d{4}"
     r"|(?:0\d{2,3}[- ]|\(0\d{2,3}\) ?)\d{3,4}[- ]?\d{4}"
+    r"|\d{4}(?: \d{4}){2,3}(?: \d{3})?"
+    r"|(?!(?:19|20)\d\d.(?:19|20))[2-9]\d{3}(?:(?<!00)[- ]\d{4}|[- ]\d{4}(?<!00))"
     rf"|[48]00[- ]\d{{3,4}}[- ]\d{{3,4}})(?!\.?\d|{MEASURE})"
 )
 def _telephone(match: Match) -> str:
@@ -118,8 +178,15 @@ def _version_or_address(match: Match) -> str:
     return first + digits(match[2]).replace(".", "点")
 
 
+@_RULES.on(r"(?<=\d)[wW](?![A-Za-z\d])")
+def _ten_thousand(match: Match) -> str | None:
+    """In chat, w is 万. It is watts in talk of power, and as a capital unless money is near."""
+    is_amount = match[0] == "w" or near(cues.MONEY_CUE, match)
+    return "万" if is_amount and not near(cues.POWER_CUE, match) else None
+
+
 @_RULES.on(
-    rf"({any_of(cues.CURRENCIES)}) ?({NUMBER})(?:{TO}\1?({NUMBER}))?"
+    rf"({units.CURRENCY}) ?[$¥]?({NUMBER})(?:{TO}\1?({NUMBER}))?"
     r"([十百千]?[万萬亿億]{1,2})?(?:[美港欧歐]?元|[块塊蚊])?"
 )
 def _money(match: Match) -> str:
@@ -131,14 +198,51 @@ def _without_zero_cents(amount: str) -> str:
     return amount.rstrip("0").rstrip(".") if "." in amount else amount
 
 
-@_RULES.on(rf"(?<=\d) ?({any_of(cues.CURRENCIES)})")
+@_RULES.on(rf"(?<=[\d万萬亿億]) ?({units.CURRENCY})")
 def _currency_after(match: Match) -> str:
     return cues.CURRENCIES[match[1]]
 
 
-@_RULES.on(rf"(?<=\d) ?({any_of(cues.UNITS)})(?![A-Za-z\d])")
+@_RULES.on(rf"(?:(?<=\d)([°度]) ?|{START})({NUMBER})'(?!')(?: ?({NUMBER})(?:\"|''))?")
+def _minutes_and_seconds(match: Match) -> str | None:
+    degrees, minutes, seconds = match.groups("")
+    if not (degrees or seconds):
+        return None
+    return f"{degrees and '度'}{number(minutes)}分{seconds and number(seconds) + '秒'}"
+
+
+@_RULES.on(rf"(?<=[\d万萬亿億]) ?({units.UNIT})(?![A-Za-z]|(?<!°)\d|\^2)")
 def _unit(match: Match) -> str:
     return cues.UNITS[match[1]]
+
+
+_RULES.replace(
+    r"(?<=\d)\"(?=的?(?:[显顯]示|[液大]?[屏晶]|[电電][视視]|[笔筆][记記]本|平板|[轮輪]))", "英寸"
+)
+
+
+@_RULES.on(rf"(?<![A-Za-z/])/({units.DIVISOR})")
+def _divisor(match: Match) -> str:
+    return "每" + units.divisor(match[1], "zh")
+
+
+@_RULES.on(rf"{START}(\d{{2,3}})/(\d{{2,3}})(?![\d/])")
+def _blood_pressure(match: Match) -> str | None:
+    high, low = map(int, match.groups())
+    is_pressure = high > low and (
+        near(cues.PRESSURE_CUE, match) or (90 <= high <= 200 and 50 <= low < 100)
+    )
+    return f"{cardinal(match[1])},{cardinal(match[2])}" if is_pressure else None
+
+
+_RULES.replace(r"(?<=\^\d) ?- ?", "−")
+
+
+@_RULES.on(r"\^(-?)(\d++)")
+def _power(match: Match) -> str:
+    return "的" + {"^2": "平方", "^3": "立方"}.get(
+        match[0], f"{match[1] and '负'}{cardinal(match[2])}次方"
+    )
 
 
 @_RULES.on(rf"{START}{NUMBER}(?: ?[-+*x×/÷] ?{NUMBER})++( ?=)?")
@@ -150,14 +254,9 @@ def _sum(match: Match) -> str:
     return "".join(number(t) if t[0].isdigit() else cues.OPERATORS.get(t, t) for t in terms)
 
 
-@_RULES.on(r"((?<=\d) ?[*x]|[<>]=?) ?(?=-?\d)")
+@_RULES.on(r"((?<=\d) ?[*xX]|[<>]=) ?(?=-?\d)")
 def _operator(match: Match) -> str:
     return cues.OPERATORS[match[1].strip()]
-
-
-@_RULES.on(rf"{START}({NUMBER})\^(-?)(\d++)")
-def _power(match: Match) -> str:
-    return f"{number(match[1])}的{'负' if match[2] else ''}{cardinal(match[3])}次方"
 
 
 @_RULES.on(rf"{START}(?<!\d-)\d++(?:-\d++)++(?!\.\d)")
@@ -170,7 +269,9 @@ def _hyphenated_code(match: Match) -> str:
     if is_room or len(parts) > 2 or any(len(part) > 1 and part[0] == "0" for part in parts):
         return "杠".join(cardinal(p) if len(p) < 3 and p[0] != "0" else _code(p) for p in parts)
     if not precedes(cues.COUNTED, match) and (
-        follows(cues.SCORE_CUE, match) or float(parts[0]) >= float(parts[1])
+        follows(cues.SCORE_CUE, match)
+        or precedes(cues.RESULT, match)
+        or float(parts[0]) >= float(parts[1])
     ):
         return "比".join(map(cardinal, parts))
     return match[0]
@@ -194,12 +295,18 @@ _RULES.replace(r"(?<=\d) (?=\d/\d(?!\d))", "又")
 _RULES.replace(r"(?<=\d) ++(?=\d)", ",")
 
 
-@_RULES.on(rf"{START}({NUMBER})/({NUMBER})")
+@_RULES.on(rf"{START}(?<!\d/)({NUMBER}) ?/ ?({NUMBER})(?!/\d)")
 def _fraction(match: Match) -> str:
+    if {match[1], match[2]} <= cues.NAMED:  # 985/211
+        return f"{match[1]},{match[2]}"
     return f"{number(match[2])}分之{number(match[1])}"
 
 
-_RULES.replace(rf"(?<=[元块塊蚊米里克斤升次人个個转轉])/(?={MEASURE}|月)", "每")
+_RULES.replace(
+    r"(?<=[元块塊蚊币幣镑鎊米里克斤升次人个個转轉万萬吨噸度瓦卡尔字件台辆輛位时時天片粒])/"
+    rf"(?={MEASURE}|月|平|千)",
+    "每",
+)
 
 
 @_RULES.on(NUMBER)
@@ -219,9 +326,22 @@ def _number(match: Match) -> str:
 
 def _is_code(match: Match) -> bool:
     text = match[0]
-    if len(text) > 1 and text[0] == "0":
+    if (len(text) > 1 and text[0] == "0") or match.string.startswith("**", match.end()):
         return True
-    if len(text) < 3 or precedes(cues.COUNTED, match):
+    if len(text) < 3 or follows(cues.ORDINAL_CUE, match):
         return False
-    is_serial = len(text) >= _MIN_SERIAL_DIGITS and not text.endswith("000")
-    return is_serial or follows(cues.CODE_CUE, match) or precedes(cues.HOUSED, match)
+    is_name = text in cues.NAMED or not (text.endswith("00") or follows(cues.QUANTITY_CUE, match))
+    if is_name and precedes(cues.NAMING, match):
+        return True
+    if precedes(cues.COUNTED, match):
+        return False
+    if follows(cues.CODE_CUE, match) or precedes(cues.HOUSED, match):
+        return True
+    if text in cues.NAMED and follows(cues.CALL_CUE, match):
+        return True
+    if text in cues.ALWAYS_NAMED:
+        return not follows(cues.AMOUNT_CUE, match)
+    if follows(cues.QUANTITY_CUE, match):
+        return False
+    # Eight digits are a telephone number, and eleven or more a mobile's or an identity card's.
+    return (len(text) == _MIN_SERIAL_DIGITS or len(text) > 10) and not text.endswith("000")

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from stretto.models.text.clean import IDEOGRAPHS
 from stretto.models.text.once import once
+from stretto.models.text.plain import IDEOGRAPHS
 from stretto.models.text.zh.pinyin import has_reading
 
 # OpenCC gets short pieces of Han text only, whatever else the input holds.

@@ -4,16 +4,12 @@ import re
 import unicodedata
 
 from stretto.models.text.cjk.characters import repeats_written_out, unreadable
-from stretto.models.text.clean import IDEOGRAPHS, plain_characters
+from stretto.models.text.plain import IDEOGRAPHS, plain_characters
 from stretto.models.text.tables import word_map
 from stretto.models.text.zh.quantities import spell_out
 
 MARK_OR_CLAUSE = re.compile(r"[-!,.?…]|[^-!,.?…]+")
 
-_SIGNS = word_map(
-    "+ 加, × 乘, ÷ 除以, = 等于, ≠ 不等于, ≈ 约等于, ≤ 小于等于, ≥ 大于等于, ± 正负, √ 根号, "
-    "∞ 无穷大, & 和, @ 艾特, % 百分号, ° 度, ¥ 元, $ 美元, € 欧元, £ 英镑, 〇 零"
-)
 # Words in Latin letters go to English. These names are for the letters that are left behind.
 _LETTERS = word_map(
     "a 诶, b 比, c 西, d 迪, e 伊, f 艾弗, g 吉, h 艾尺, i 艾, j 杰, k 开, l 艾勒, m 艾姆, n 恩, "
@@ -21,8 +17,8 @@ _LETTERS = word_map(
     "α 阿尔法, β 贝塔, γ 伽马, δ 德尔塔, ε 艾普西隆, θ 西塔, λ 兰姆达, μ 缪, π 派, ρ 柔, "
     "σ 西格玛, τ 陶, φ 斐, ω 欧米伽"
 )
-_PAUSES = {**dict.fromkeys(":;、·・—–|\n", ","), "。": "."}
-_WORDS = str.maketrans(_SIGNS | _PAUSES)
+_PAUSES = {**dict.fromkeys(":;、·・—–|/\n", ","), "。": "."}
+_WORDS = str.maketrans(_PAUSES | {"〇": "零"})
 
 # Kept apart from the ASCII comma until the numbers are read: 100，200 is two of them.
 _WIDE_COMMA = str.maketrans("，", "、")

@@ -36,7 +36,7 @@ READINGS = {
     "350°F. Bake it.": "three hundred fifty degrees fahrenheit. Bake it.",
     "5 V. Use 60 W. Add 2 L. Stir.": "five volts. Use sixty watts. Add two liters. Stir.",
     "221 Baker Street is near": "two twenty-one Baker Street is near",
-    "a 500 GB Hard Drive": "a five hundred gigabytes Hard Drive",
+    "a 500 GB Hard Drive": "a five hundred gigabyte Hard Drive",
     "We sold 120 Google Drive plans": "We sold one hundred twenty Google Drive plans",
     "250 Wall Street bankers": "two hundred fifty Wall Street bankers",
     "21 W. Main Street": "twenty-one west Main Street",
