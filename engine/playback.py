@@ -22,21 +22,22 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     if not last and (not samples or _must_hold(segment, samples / rate, chunk_delay)):
         segment.unsent[-1] = audio.copy()  # a view would keep its whole batch alive
         return
+    segment.unsent.append(np.zeros(segment.pause_samples * last, np.float32))
     # NumPy's own copy would give up the GIL, and the event loop would then have to wait for it.
     audio = np.frombuffer(bytearray().join(each.data for each in segment.unsent), np.float32)
     segment.unsent = []
     if request.word_timer and not last:
         # The last chunk may be empty, and the last words need audio to end in.
-        kept = min(round(KEPT_SECONDS * rate), samples - 1)
-        audio, segment.unsent = audio[: samples - kept], [audio[samples - kept :].copy()]
+        samples = max(samples - round(KEPT_SECONDS * rate), 1)
+        audio, segment.unsent = audio[:samples], [audio[samples:]]
     if segment.prompt.volume != 1:
         audio = np.clip(audio * np.float32(segment.prompt.volume), -1, 1)
     if request.lead_samples and not request.samples:
         _pass_on(request, np.zeros(request.lead_samples, np.float32), None, now)
 
-    edges = request.samples - segment.sent, request.samples, request.samples + len(audio)
+    edges = request.samples - segment.sent, request.samples, request.samples + samples
     origin, start, end = (edge / rate for edge in edges)
-    segment.sent, timestamp = segment.sent + len(audio), None
+    segment.sent, timestamp = segment.sent + samples, None
     if request.word_timer:
         known = segment.prompt, segment.text_span, segment.evidence, segment.generated
         progress = Progress(*known, not segment.rows, origin, start, end, last)
@@ -44,8 +45,6 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     if last:
         span = request.text.source_span(*segment.text_span) if request.text else segment.text_span
         timestamp = Timestamp(origin, end, *span)
-        pause = bytes(audio.itemsize * segment.pause_samples)
-        audio = np.frombuffer(bytearray().join((audio.data, pause)), np.float32)
     _pass_on(request, audio, timestamp, now)
 
 

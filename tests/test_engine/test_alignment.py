@@ -43,13 +43,11 @@ def test_the_path_is_the_best_of_all(whole):
             [0, *c] for n in ([3] if whole else range(4)) for c in combinations(range(1, 7), n)
         ]
         totals = [scores[np.searchsorted(p, range(7), "right") - 1, range(7)].sum() for p in paths]
-        assert (
-            _viterbi(np.pad(scores, ((0, 0), (1, 0))).cumsum(1), whole=whole)
-            == paths[np.argmax(totals)]
-        )
+        assert _viterbi(scores, whole=whole) == paths[np.argmax(totals)]
 
 
 def test_planted_words_are_found_despite_stray_peaks():
+    assert found_in(planted(SAID), whole=True) == STRETCHES
     strayed = SAID.copy()
     strayed[[6, 9, 25, 29, 36]] = 4, 3, 1, 0, 2
     for seed in range(10):
