@@ -10,6 +10,7 @@ import gc
 import sys
 import threading
 import time
+from functools import cache
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -24,7 +25,6 @@ from support.standins_gepard import noise_gepard
 from stretto.engine import memory
 from stretto.models.gepard.model import CHUNK_FRAMES
 from stretto.models.gpt_sovits.model import CHUNK_TOKENS
-from stretto.models.layers.packing import ranges
 from stretto.server.commands.memory import collect_only_new_objects
 
 REPLAY_SECONDS = 0.001
@@ -79,14 +79,17 @@ class PlantedAligner:
 
     def planted(self, prompts, weights, counts):
         """The phones share the time of the shortest segment that their text can have."""
-        scripts = [prompt.words.of_phones for prompt in prompts]
-        phones = np.array(list(map(len, scripts)))
-        seconds = np.diff([prompt.text_span for prompt in prompts])[:, 0] * SHORTEST_CHARACTER
-        pace = phones * prompts[0].cadence.model_seconds / seconds
-        places = (ranges(0 * counts, counts) * pace.repeat(counts)).astype(int)
-        places = places.clip(max=(phones - 1).repeat(counts))
-        said = np.concatenate(scripts)[places + (phones.cumsum() - phones).repeat(counts)]
-        return np.eye(weights.shape[1], dtype=np.float32)[said], counts
+        said = []
+        for prompt, count in zip(prompts, counts.tolist(), strict=True):
+            (start, end), of_phones = prompt.text_span, prompt.words.of_phones
+            tokens = int((end - start) * SHORTEST_CHARACTER / prompt.cadence.model_seconds)
+            said.append(of_phones[planted_phones(len(of_phones), tokens)[:count]])
+        return np.eye(weights.shape[1], dtype=np.float32)[np.concatenate(said)], counts
+
+
+@cache
+def planted_phones(phones, tokens):
+    return (np.arange(2 * tokens + 2) * phones // max(tokens, 1)).clip(max=phones - 1)
 
 
 def dry_engine(family):

@@ -59,11 +59,13 @@ class VocoderRunner:
     def plan(self, chunks: Sequence[Chunk]) -> tuple[Program, Callable[[Array], Vocoded]]:
         """The program, and what makes sense of its output."""
         program, aligner = Program(), self.aligner
-        begins, ends = self.vocoder.plan(Chunks.of(chunks), program)
+        begins, ends = self.vocoder.plan(batch := Chunks.of(chunks), program)
         asking = [index for index, chunk in enumerate(chunks) if chunk.prompt.words]
         weights = None
         if aligner and asking:
-            weights = aligner.align(Chunks.of([chunks[index] for index in asking]), program)
+            if len(asking) < len(chunks):
+                batch = Chunks.of([chunks[index] for index in asking])
+            weights = aligner.align(batch, program)
         program.calls = [c._replace(stage=self._with_peaks[c.stage]) for c in program.calls]
         return program, lambda rows: Vocoded(rows, begins, ends, asking, weights)
 

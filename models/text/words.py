@@ -26,6 +26,8 @@ _OPENERS, _CLOSERS = "（(「『《【“‘", "，。、！？；：…—～,.
 _WIDE = rf"[{_OPENERS}]{{0,4}}+[{HAN}{KANA}]"
 _WORD = re.compile(rf"{_WIDE}[{_CLOSERS}]*+|(?:(?!{_WIDE})\S)++")
 _SPACED_WORD = re.compile(r"\S+")
+# A dash that says nothing could make up the count for a number that says two words.
+_NO_LETTERS = re.compile(r"(?<!\S)[^\w\s]++(?!\S)")
 _MARKS = frozenset(MARKS)
 _NO_READING = ((UNKNOWN,),)
 _ACCENTS = ("[", "]", UNKNOWN)  # of Japanese, which depend on the phrase
@@ -62,7 +64,7 @@ def locate(text: str, runs: Sequence[Run], front_end: FrontEnd, *, normalize: bo
     spoken = [unit for unit in units if unit[0] not in _MARKS]
     language = next((run.language for run in runs if run.language != "en"), "en")
     found: Sequence[int] = range(1, len(spans) + 1)
-    if len(spoken) != len(spans) or language == "ja" or not _all_speak(text, spans):
+    if len(spoken) != len(spans) or language == "ja" or _NO_LETTERS.search(text):
         readings = [_alone(front_end, text[a:b], language, normalize) for a, b in spans]
         found = _match(readings, spoken)
     owners = iter(found)
@@ -77,11 +79,6 @@ def _units(runs: Sequence[Run]) -> list[Phones]:
         for run in runs
         for unit in (zip(run.phones) if run.language == "ja" else filter(None, run.groups))
     ]
-
-
-def _all_speak(text: str, spans: list[Span]) -> bool:
-    """A dash that says nothing could make up the count for a number that says two words."""
-    return all(text[start].isalnum() or text[start:end].lower().islower() for start, end in spans)
 
 
 @lru_cache(1 << 13)
