@@ -288,6 +288,8 @@ def steps_to_take(s: Snapshot, members: Flags, wanted: float) -> int:
 def vocoder_batch(s: Snapshot, scores: Numbers, first: int) -> Indices:
     """The most urgent chunk, and others of its model. All arrive at once, so within any slack."""
     queue = _sorted(s.has_chunk & (s.models == s.models[first]) & (scores < inf), scores)
+    if s.effort[first] > 1 and not s.chunk_cost[first]:  # One pass goes alone, to show its cost.
+        return queue[:1]
     slack = s.slack.min(where=s.working, initial=inf)
     budget = max(min(BATCH_SECONDS, slack / 2), BATCH_SECONDS / 5)
     return queue[: max(1, s.chunk_cost[queue].cumsum().searchsorted(budget, "right"))]

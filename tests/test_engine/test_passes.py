@@ -93,3 +93,11 @@ def test_unstreamed_callers_finish_one_after_another_and_not_all_at_the_end():
     callers = Flows().run([Caller(0, [200], False, model=1, prompt=flow(32)) for _ in range(8)])
     ends = sorted(caller.first_audio for caller in callers)
     assert ends[0] < 0.3 * ends[-1]
+
+
+def test_a_flow_that_was_loaded_on_demand_is_measured_before_it_is_batched():
+    simulation = Flows()
+    simulation.models[1].costs = CostModel()
+    simulation.run([Caller(0, [20], False, model=1, prompt=flow(2)) for _ in range(8)])
+    first, second, *_ = (len(plan.chunks) for plan in simulation.plans if isinstance(plan, Vocode))
+    assert first == 1 and second > 1
