@@ -11,7 +11,8 @@ _READ = ("ascii", *_UNICODE, "cp1252")
 # A short file does not show which of these it is in, and a wrong guess would be spoken as nonsense.
 _REFUSED = ("gb18030", "big5", "shift_jis", "euc_kr")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f]")
-_MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€")  # UTF-8, read as Windows-1252
+# What UTF-8, and two Chinese characters or a Russian word, become when read as Windows-1252.
+_MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€|[\xa1-\xff]{4}")
 _NEWLINE = re.compile("\r{0,2}\n|[\r\x85\u2028\u2029]")
 _ADVICE = "Save it as UTF-8."
 
@@ -38,7 +39,7 @@ def decode_text(data: bytes) -> str:
     except UnicodeDecodeError:
         raise ValueError(f"The file is damaged: it is not all {encoding}. {_ADVICE}") from None
     if encoding == "cp1252" and _MOJIBAKE.search(text):
-        raise ValueError(f"The file mixes UTF-8 with another encoding. {_ADVICE}")
+        raise ValueError(f"The file is in a legacy encoding, or mixes encodings. {_ADVICE}")
     text = text.replace("\ufeff", "").rstrip("\x1a")  # DOS ends a file with Ctrl-Z
     if _CONTROL.search(text):
         raise ValueError(f"The file is not plain text: it has control characters. {_ADVICE}")

@@ -26,6 +26,8 @@ def test_western_windows_text_is_read(text):
     [
         ("你好，世界", "gbk"),
         ("GPU 显卡", "gbk"),
+        ("custom:\n  device: cuda\n  t2s_weights_path: GPT_weights/派蒙-e5.ckpt\n", "gbk"),
+        ("Москва = Moscow", "cp1251"),
         ("今天天氣很好", "big5"),
         ("こんにちは", "shift_jis"),
         ("안녕하세요", "euc_kr"),
