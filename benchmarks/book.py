@@ -1,10 +1,12 @@
 """Narrates a generated EPUB with the starter, once unbroken and once killed twice, and compares.
 
-It needs Linux, and FFmpeg's `ffprobe` and `ffmpeg`, which check the result independently.
+The two run side by side, on half of the cores each. It needs Linux,
+and FFmpeg's `ffprobe` and `ffmpeg`, which check the result independently.
 """
 
 import argparse
 import json
+import os
 import random
 import re
 import sqlite3
@@ -13,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
@@ -64,7 +67,8 @@ def say(book, output, kill_at=None):
                 memory.append((percent[0], int(status.read_text().split()[1]) / 256))
             time.sleep(0.5)
 
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    environment = os.environ | {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // 2))}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         threading.Thread(target=watch, daemon=True).start()
         for line in process.stderr:
             if progress := re.match(r" *(\d+)%", line):
@@ -104,9 +108,11 @@ def main():
         folder = Path(name)
         book, whole, resumed = folder / "book.epub", folder / "whole.m4b", folder / "resumed.m4b"
         titles = write_book(book, words)
-        memory = say(book, whole)
-        for kill_at in (*KILLS, None):
-            say(book, resumed, kill_at)
+        with ThreadPoolExecutor(1) as thread:
+            unbroken = thread.submit(say, book, whole)
+            for kill_at in (*KILLS, None):
+                say(book, resumed, kill_at)
+        memory = unbroken.result()
 
         print("Unbroken run's most resident MiB, by progress (100% is the assembly):")
         tenths = sorted({percent // 10 for percent, _ in memory})

@@ -30,7 +30,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     path = path.resolve()
     partial = path.with_name(f".{_mark(path)}-{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as file:
+        with partial.open("x+b") as file:
             with suppress(FileNotFoundError):
                 shutil.copymode(path, partial)
             yield file

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
+import soxr
 
 from stretto.engine import Passage as Cue
 from stretto.models.contract import Audio
-from stretto.server.books import cues, loudness, m4b
+from stretto.server.books import cues, m4b
+from stretto.server.books.loudness import Level, levelled, measure_file
 from stretto.server.books.passages import Chapter
 from stretto.server.books.store import Store
 from stretto.server.encoders import ENCODERS
@@ -18,14 +20,10 @@ from stretto.server.encoders import ENCODERS
 log = logging.getLogger(__name__)
 
 FORMATS = (*ENCODERS, *m4b.EXTENSIONS)
-# Decibels under the ceiling at which the limiter works. A lossy codec raises peaks again.
-_HEADROOM, _LOSSY_HEADROOM = 0.3, 1.5
+# A lossy codec raises peaks, so its file is measured, and made again if it is over the ceiling.
+_LOSSY_HEADROOM, _PEAK_STEP = 1.5, 0.5  # dB
+_MOST_ENCODINGS = 4
 _LOSSY = ("mp3", "opus", "aac", *m4b.EXTENSIONS)
-
-
-class Level(NamedTuple):
-    loudness: float  # LUFS
-    true_peak: float  # dBTP
 
 
 class _Placed(NamedTuple):
@@ -33,8 +31,8 @@ class _Placed(NamedTuple):
 
     text: str
     key: str
+    rate: int  # of its stored audio
     start: int
-    pause: int
     end: int  # of its pause
 
 
@@ -47,22 +45,44 @@ class Recording:
         self._store = store
         self._passages: list[_Placed] = []
         self._marks: list[m4b.Mark] = []
+        lengths = {text: store.length(keys[text]) for _, each in chapters for text, *_ in each}
+        self.rate = max(length.rate for length in lengths.values() if length)  # of several models
         end = 0
         for title, passages in chapters:
             first = end
-            for text, seconds in passages:
-                length = store.length(keys[text])
+            for text, seconds, _ in passages:
+                length = lengths[text]
                 assert length
-                self.rate, pause = length.rate, round(seconds / speed * length.rate)
-                start, end = end, end + length.samples + pause
-                self._passages.append(_Placed(text, keys[text], start, pause, end))
+                samples = length.samples * self.rate // length.rate
+                pause = round(seconds / speed * self.rate)
+                start, end = end, end + samples + pause
+                self._passages.append(_Placed(text, keys[text], length.rate, start, end))
             self._marks.append(m4b.Mark(title, first, end))
         self.seconds = end / self.rate
 
     def write(
         self, file: IO[bytes], kind: str, level: Level | None, tags: Mapping[str, str]
     ) -> None:
-        chunks = self._levelled(level, kind) if level else self._audio()
+        """The file must be open for reading too."""
+        if not level:
+            return self._encode(self._audio(), file, kind, tags)
+        aim = Level(level.loudness, level.true_peak - _LOSSY_HEADROOM * (kind in _LOSSY))
+        for _ in range(_MOST_ENCODINGS):
+            chunks, heard = levelled(self._audio, self.rate, aim)
+            self._encode(chunks, file, kind, tags)
+            heard = measure_file(file) if kind in _LOSSY else heard
+            if (excess := heard.true_peak - level.true_peak) <= 0 or kind not in _LOSSY:
+                break
+            aim = aim._replace(true_peak=aim.true_peak - excess - _PEAK_STEP)
+        if abs(heard.loudness - level.loudness) > 1 or (excess > 0 and kind in _LOSSY):
+            log.warning("The target cannot be met: the file is at %.1f LUFS and %.1f dBTP.", *heard)
+        return None
+
+    def _encode(
+        self, chunks: Iterable[Audio], file: IO[bytes], kind: str, tags: Mapping[str, str]
+    ) -> None:
+        file.seek(0)
+        file.truncate()
         if kind in m4b.EXTENSIONS:
             return m4b.write(chunks, self.rate, self._marks, tags, file)
         encoder = ENCODERS[kind](self.rate)
@@ -74,19 +94,13 @@ class Recording:
         return None
 
     def cues(self) -> Iterator[Cue]:
-        for text, key, start, _, end in self._passages:
+        for text, key, _, start, end in self._passages:
             words = self._store.words(key, text)
             yield from cues.of_passage(text, words, start / self.rate, end / self.rate)
 
     def _audio(self) -> Iterator[Audio]:
-        for passage in self._passages:
-            yield self._store.audio(passage.key)
-            if passage.pause:
-                yield np.zeros(passage.pause, np.float32)
-
-    def _levelled(self, level: Level, kind: str) -> Iterable[Audio]:
-        ceiling = level.true_peak - (_LOSSY_HEADROOM if kind in _LOSSY else _HEADROOM)
-        decibels, reached = loudness.gain(self._audio, self.rate, level.loudness, ceiling)
-        if abs(reached - level.loudness) > 1:
-            log.warning("Under that --true-peak, the loudness reaches only %.1f LUFS.", reached)
-        return loudness.limited(self._audio(), self.rate, decibels, ceiling)
+        for _, key, rate, start, end in self._passages:
+            audio = self._store.audio(key)
+            if rate != self.rate:
+                audio = soxr.resample(audio, rate, self.rate)[: end - start]
+            yield np.pad(audio, (0, end - start - len(audio)))

@@ -9,7 +9,6 @@ import io
 import posixpath
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag
@@ -20,13 +19,16 @@ from stretto.models.text.charsets import decode_text
 from stretto.models.text.clean import without_markup
 from stretto.server.books import xhtml
 from stretto.server.books.document import Block, Document, Kind, Section
+from stretto.server.books.plain import CHAPTER
 
 MAX_DIRECTORY_BYTES = 4 * 2**20  # of the zip's list of files, which is about 40,000 of them
 MAX_INDEX_BYTES = 4 * 2**20  # of the package file, or the table of contents
 MAX_UNPACKED_BYTES = 32 * 2**20  # of all that is read; pictures and fonts are not
-CHAPTER_DEPTH = 2  # levels of the table of contents: parts and chapters, or chapters and sections
 
 _CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
+_NCX = "application/x-dtbncx+xml"
+
+_Starts = dict[tuple[str, str], str]  # titles, by the page and anchor where each starts
 
 
 class _Item(NamedTuple):
@@ -115,13 +117,11 @@ def _book(archive: _Archive) -> Document:
     if _encrypted(archive) & set(pages):
         raise ValueError("It is encrypted (DRM).")
     title, author = (_words(package.find(f".//{{*}}{name}")) for name in ("title", "creator"))
-    starts = dict(_contents(archive, list(items.values())))
+    starts = _chapter_starts(*_contents(archive, list(items.values())))
     return Document(_sections(archive, pages, starts, title), title, author)
 
 
-def _sections(
-    archive: _Archive, pages: list[str], starts: dict[tuple[str, str], str], title: str
-) -> list[Section]:
+def _sections(archive: _Archive, pages: list[str], starts: _Starts, title: str) -> list[Section]:
     """With no table of contents, each page is a chapter, named by its first heading."""
     sections = [Section(title)]
     is_listed = not {page for page, _ in starts}.isdisjoint(pages)
@@ -141,26 +141,34 @@ def _sections(
     return sections
 
 
-def _contents(archive: _Archive, items: list[_Item]) -> Iterator[tuple[tuple[str, str], str]]:
-    """The page and anchor where each chapter starts, and its title."""
-    for item in items:
-        if "nav" in item.properties:
-            navs = archive.xml(item.path).findall(".//{*}nav")
-            tocs = [nav for nav in navs if "toc" in " ".join(nav.attrib.values()).split()]
-            for depth in range(1, CHAPTER_DEPTH + 1) if navs else ():
-                for entry in (tocs or navs)[0].iterfind("." + "/{*}ol/{*}li" * depth):
-                    if (link := entry.find("{*}a[@href]")) is not None:
-                        yield _target(item.path, link.attrib["href"]), _words(link)
-            return
-    for item in items:
-        if item.media_type == "application/x-dtbncx+xml":
-            ncx = archive.xml(item.path)
-            for depth in range(1, CHAPTER_DEPTH + 1):
-                for point in ncx.iterfind("{*}navMap" + "/{*}navPoint" * depth):
-                    if (link := point.find("{*}content[@src]")) is not None:
-                        label = _words(point.find("{*}navLabel"))
-                        yield _target(item.path, link.attrib["src"]), label
-            return
+def _contents(archive: _Archive, items: list[_Item]) -> tuple[_Starts, _Starts]:
+    """The first two levels of the table of contents."""
+    nav = next((item.path for item in items if "nav" in item.properties), None)
+    ncx = next((item.path for item in items if item.media_type == _NCX), None)
+    levels: tuple[_Starts, _Starts] = ({}, {})
+    if nav:
+        lists = archive.xml(nav).findall(".//{*}nav")
+        tocs = [each for each in lists if "toc" in " ".join(each.attrib.values()).split()] or lists
+        for depth, level in enumerate(levels if tocs else (), start=1):
+            for link in tocs[0].iterfind("." + "/{*}ol/{*}li" * depth + "/{*}a[@href]"):
+                level[_target(nav, link.attrib["href"])] = _words(link)
+    elif ncx:
+        root = archive.xml(ncx)
+        for depth, level in enumerate(levels, start=1):
+            for point in root.iterfind("{*}navMap" + "/{*}navPoint" * depth):
+                if (target := point.find("{*}content[@src]")) is not None:
+                    level[_target(ncx, target.attrib["src"])] = _words(point.find("{*}navLabel"))
+    return levels
+
+
+def _chapter_starts(top: _Starts, nested: _Starts) -> _Starts:
+    """A nested entry may be a chapter of a part, or only a section of a chapter."""
+    starts, pages = dict(top), {page for page, _ in top}
+    for (page, anchor), title in nested.items():
+        if len(top) < 2 or page not in pages or CHAPTER.match(title):
+            starts[page, anchor] = title
+            pages.add(page)
+    return starts
 
 
 def _encrypted(archive: _Archive) -> set[str]:

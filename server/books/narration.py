@@ -7,18 +7,20 @@ import hashlib
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 
-from stretto.engine import Engine, InputError, Request, SynthesisError, Voice
-from stretto.models.text import markup, scripts
+from stretto.engine import Engine, InputError, Request, SynthesisError
+from stretto.models.text import markup, scripts, segment
 from stretto.models.text.clean import clean, without_markup
 from stretto.models.text.lexicon import Lexicon
+from stretto.server.books.passages import Passage
 from stretto.server.books.store import Store
-from stretto.server.names import cloning_models
+from stretto.server.names import VoiceNames, resolved
 from stretto.server.settings import Settings
 from stretto.server.subtitles import clock
+from stretto.server.voices.store import VoiceStore
 
 # Passages under way, which is what a kill loses. Each has up to three segments in the batch.
 AT_ONCE = {"cpu": 4, "cuda": 48}
@@ -30,22 +32,30 @@ async def narrate(
     engine: Engine,
     settings: Settings,
     template: Request,
-    texts: Iterable[str],
+    voice: str,
+    passages: Iterable[Passage],
     store: Store,
     *,
     show_progress: bool,
 ) -> dict[str, str]:
-    """Speak each text as `template` says. Returns each text's key in the store."""
-    texts = list(dict.fromkeys(texts))
-    template = await _settled(engine, template, texts)
-    model = await _model_identity(engine, settings, template.model)
+    """Speak as `template` says, in `voice` where no tag names one. Returns each text's key."""
+    speakers = {passage.text: passage.voice or voice for passage in passages}
+    names = VoiceNames(VoiceStore(settings.voices, catalog=engine.catalog), settings.default_voice)
     lexicon = Lexicon.load(settings.lexicon) if settings.lexicon else Lexicon()
-    keys = {}
-    # Reading it all first also brings to light, before hours of work, what cannot be spoken.
-    for text in texts:
-        request = replace(template, text=text)
-        keys[text] = _key(request, model, await _reading(engine, request, lexicon))
+    language = _main_language(list(speakers), template.language)
+    requests, keys = {}, {}
+    # By voice, so that each model is loaded once. Reading it all before any is spoken also brings
+    # to light what cannot be.
+    for name in dict.fromkeys(speakers.values()):
+        texts = [text for text, speaker in speakers.items() if speaker == name]
+        own = replace(template, text=texts[0], voice=await names.voice(name))
+        own = await _in_language(engine, await resolved(engine, own), language)
+        model = await _model_identity(engine, settings, own.model)  # which is now loaded
+        for text in texts:
+            requests[text] = request = replace(own, text=text)
+            keys[text] = _key(request, model, await _reading(engine, request, lexicon))
 
+    texts = list(requests)
     progress = _Progress(sum(map(len, texts)), show_progress)
     missing = [text for text in texts if not store.length(keys[text])]
     if made := len(texts) - len(missing):
@@ -58,7 +68,7 @@ async def narrate(
     async def work(queue: Iterator[str]) -> None:
         for text in queue:
             try:
-                speech = await engine.synthesize(replace(template, text=text))
+                speech = await engine.synthesize(requests[text])
             except InputError as error:
                 raise InputError(_located(error, text), error.param) from None
             except SynthesisError as error:
@@ -83,25 +93,24 @@ async def narrate(
     return keys
 
 
-async def _settled(engine: Engine, template: Request, texts: list[str]) -> Request:
-    """With one model and one language for the whole book."""
-    if template.voice or any((template.voices or {}).values()):
-        template = replace(template, model=next(iter(await cloning_models(engine)), None))
-    if not template.language.startswith("auto"):
-        return template
-    # A passage alone, such as a heading in kanji or a bare number, may not show its language.
+def _main_language(texts: list[str], mode: str) -> str:
+    """A passage alone, such as a heading in kanji or a bare number, may not show its language."""
+    if not mode.startswith("auto"):
+        return mode
     sample = clean(markup.without_tags("\n\n".join(texts)[:LANGUAGE_SAMPLE]))
     sizes: Counter[str] = Counter()
-    for language, part in scripts.divide(sample, template.language):
-        sizes[language] += len(part) * (1 if language == "en" else 3)
-    others = sizes.keys() - {"en"}
-    if others != {language for language, _ in sizes.most_common(1)} or not others:
-        return template
-    named = replace(template, text=sample[:1000], language=others.pop())
+    for language, part in scripts.divide(sample, mode):
+        sizes[language] += segment.size(part)
+    main = max(sizes, key=sizes.__getitem__, default=mode)
+    return main if sizes.keys() - {"en"} == {main} else mode
+
+
+async def _in_language(engine: Engine, request: Request, language: str) -> Request:
+    """Unless the model has no such mode, or reads no phones and so needs none."""
     try:
-        await engine.phonemes(named)
+        await engine.phonemes(named := replace(request, language=language))
     except InputError:
-        return template
+        return request
     return named
 
 
@@ -118,7 +127,7 @@ async def _reading(engine: Engine, request: Request, lexicon: Lexicon) -> object
 
 
 async def _model_identity(engine: Engine, settings: Settings, name: str | None) -> object:
-    info = next(model for model in await engine.models() if name in (None, model.name))
+    info = next(each for each in await engine.models(refresh=False) if name in (None, each.name))
     health = engine.health()["models"].get(info.name, {})
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in info.files]
     options = (settings.dtype, settings.no_guard)
@@ -127,10 +136,9 @@ async def _model_identity(engine: Engine, settings: Settings, name: str | None) 
 
 def _key(request: Request, model: object, reading: object) -> str:
     """Names everything that a passage's audio depends on. Its place in the book is not that."""
-    voices: Mapping[str, Voice | None] = request.voices or {}
-    used = [request.voice, *(voices[name] for name in markup.voice_names(request.text))]
-    speakers = [voice and (voice.clip.digest, voice.text, voice.language) for voice in used]
-    facts = [request.text, reading, request.language, request.speed, request.seed, speakers, model]
+    voice = request.voice
+    speaker = voice and [voice.text, voice.language, voice.clip.digest]
+    facts = [request.text, reading, request.language, request.speed, request.seed, speaker, model]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """Cuts chapters into passages, the unit that is made, kept and made again after an edit.
 
-A passage is a paragraph, or a few sentences of a long one. Its text alone says how it sounds.
+A passage is a paragraph, or a few sentences of a long one, in one voice. Its text alone says how
+it sounds.
 """
 
 from __future__ import annotations
@@ -20,11 +21,14 @@ PARAGRAPH_PAUSE, HEADING_PAUSE, SCENE_PAUSE, CHAPTER_PAUSE = 0.5, 1.0, 1.5, 2.5
 LONGEST = 1000  # a passage's size, as `segment.size` counts it: about a minute of speech
 _SENTENCES = 4  # in a long paragraph's passages, on average
 _SENTENCE_END = re.compile(r"[.!?…。！？]\W*+\Z")
+_CLOSING_MARKS = re.compile(r"""[,.!?;:…。，、！？；：)"'”’」』]+""")
+_OPENING_QUOTE = re.compile(r"""[“‘「『(]|(?<!\S)["']""")
 
 
 class Passage(NamedTuple):
     text: str
     pause: float  # after it
+    voice: str | None = None  # as a tag names it
 
 
 class Chapter(NamedTuple):
@@ -56,25 +60,38 @@ def _passages(blocks: list[Block], in_force: _TagsInForce) -> list[Passage]:
     for block in blocks:
         seconds = HEADING_PAUSE if block.kind is Kind.HEADING else PARAGRAPH_PAUSE
         pause(seconds)
-        for text in _pieces(block.text):
-            opening, parser = in_force.opening(), markup.Parser()
-            parser.feed(opening + text, last=True)
+        before = len(passages)
+        for text in (piece for turn in _turns(block.text) for piece in _pieces(turn)):
+            opening = in_force.opening()
+            parser = markup.Parser(markup.voice_names(opening + text))
+            items = parser.feed(opening + text, last=True)
             in_force.read(text)
-            if parser.plain:
+            if runs := [item for item in items if isinstance(item, markup.Run)]:
                 # A line of its own keeps the tags from hiding a mark such as the # of a heading.
-                lines = (opening + breaks, text)
-                passages.append(Passage("\n".join(filter(None, lines)), 0))
+                lines = filter(None, (opening + breaks, text))
+                passages.append(Passage("\n".join(lines), 0, runs[0].style.voice))
                 breaks = ""
-            elif markup.without_tags(text).strip() or block.kind is Kind.SCENE_BREAK:  # an ornament
-                pause(SCENE_PAUSE)
             else:
-                breaks += "".join(
-                    text[t.start : t.end] for t in tags.find(text) if t.name == "break"
-                )
-        pause(seconds)
+                found = (tag for tag in tags.find(text) if tag.name == "break")
+                breaks += "".join(text[tag.start : tag.end] for tag in found)
+        is_ornament = len(passages) == before and markup.without_tags(block.text).strip()
+        pause(SCENE_PAUSE if is_ornament or block.kind is Kind.SCENE_BREAK else seconds)
     if breaks and passages:
         passages[-1] = passages[-1]._replace(text=passages[-1].text + breaks)
     return passages
+
+
+def _turns(text: str) -> list[str]:
+    """Cut where the voice changes, since each voice may have a model of its own."""
+    cuts = [0]
+    for tag in tags.find(text):
+        if tag.name == "voice" and tag.closes:
+            marks = _CLOSING_MARKS.match(text, tag.end)
+            cuts.append(marks.end() if marks else tag.end)
+        elif tag.name == "voice":
+            quote = _OPENING_QUOTE.search(text, max(tag.start - 1, cuts[-1]), tag.start)
+            cuts.append(quote.start() if quote else tag.start)
+    return [text[start:end] for start, end in pairwise([*cuts, len(text)])]
 
 
 def _pieces(text: str) -> Iterator[str]:

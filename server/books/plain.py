@@ -20,7 +20,7 @@ _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?=[\w-]+:)((?:.*\n){1,100}?)(?:---|\.
 _FIELD = re.compile(r"""^(title|author):[ \t]*["']?(.*?)["']?[ \t]*$""", re.M)
 _COMMENT = re.compile(r"<!--(?:(?!<!--|-->).)*+-->", re.S)
 _FENCE = re.compile(r" {0,3}(?:```|~~~)")
-_MARKED_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+\S")
+_MARKED_HEADING = re.compile(r" {0,3}(#{1,6})\s+\S")
 _UNDERLINE = re.compile(r" {0,3}(?:(=){3,}|-{3,})[ \t]*")
 _SCENE_BREAK = re.compile(r"\s*+(?:(?:\\?[-*_~=#•·◆◇＊※—]\s*+){3,}+|[*#⁂❦§◆◇＊※]\s*+|<hr ?/?>\s*+)")
 _NUMBER = (
@@ -33,7 +33,7 @@ _NAMED_HEADING = re.compile(
     r"|[IVXL]+\.?|(?:第\s?[\d〇零一二三四五六七八九十百千两兩]+\s?[章回卷話话]|제\s?\d+\s?장"
     r"|序章|[终終]章|楔子)(?:[\s:：][^。]*)?"
 )
-_CHAPTER = re.compile(rf"#*\s*(?i:chapter)\s{_NUMBER}\b")  # at any depth, as under parts
+CHAPTER = re.compile(rf"#*\s*(?i:chapter)\s{_NUMBER}\b")  # at any depth, as under parts
 _CLOSED = re.compile(r"[.!?…。！？][\"'”’」』)）*_]*+\s*+\Z")
 
 
@@ -48,7 +48,7 @@ def read(text: str, name: str = "") -> Document:
     deepest = min((n for n in levels if levels[n] > 1), default=min(levels, default=0))
     sections, has_body = [Section(fields.get("title", name))], False
     for level, block in blocks:
-        if level is not None and (level <= deepest or _CHAPTER.match(block.text)):
+        if level is not None and (level <= deepest or CHAPTER.match(block.text)):
             if has_body:  # otherwise, "Part One" opens the chapter whose heading follows it
                 sections.append(Section(""))
             sections[-1].title, has_body = without_markup(without_tags(block.text)), False
@@ -77,7 +77,7 @@ def _blocks(lines: list[str]) -> Iterator[tuple[int | None, Block]]:
             yield None, Block(Kind.SCENE_BREAK)
         elif level is not None:
             is_underline = bool(_UNDERLINE.fullmatch(following))
-            yield level, Block(Kind.HEADING, line.strip())
+            yield level, Block(Kind.HEADING, " ".join(line.split()))
     yield from ((None, block) for block in _paragraphs(paragraph))
 
 

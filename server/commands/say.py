@@ -74,14 +74,12 @@ def say(
 ) -> None:
     """Speak a text or a book into a file, with no server. The same command resumes a long one."""
     from stretto.engine import Request
-    from stretto.models.text.markup import voice_names
     from stretto.server import subtitles
     from stretto.server.books import passages, store
-    from stretto.server.books.assembly import FORMATS, Level, Recording
+    from stretto.server.books.assembly import FORMATS, Recording
+    from stretto.server.books.loudness import Level
     from stretto.server.books.narration import narrate
-    from stretto.server.names import VoiceNames
     from stretto.server.voices.fields import plain_language
-    from stretto.server.voices.store import VoiceStore
 
     log_at(logging.WARNING)
     kind = output.suffix.lower().removeprefix(".")
@@ -102,8 +100,8 @@ def say(
         book = passages.chapters(section for each in documents for section in each.sections)
     if not book:
         fail("The text is empty, or has nothing to speak: no words or numbers.")
-    texts = [passage.text for chapter in book for passage in chapter.passages]
-    is_long = sum(map(len, texts)) > LONG_TEXT
+    spoken = [passage for chapter in book for passage in chapter.passages]
+    is_long = sum(len(passage.text) for passage in spoken) > LONG_TEXT
     resume = output.with_suffix(".resume") if is_long else None
 
     parts = [[chapter] for chapter in book] if chapters else [book]
@@ -112,19 +110,17 @@ def say(
     _check_paths([*outputs, *srts, *filter(None, [resume])], files or [])
 
     async def speak(kept: store.Store) -> dict[str, str]:
-        names = VoiceNames(VoiceStore(settings.voices), settings.default_voice)
-        named = dict.fromkeys(name for each in texts for name in voice_names(each))
         template = Request(
-            text=texts[0],
-            voice=await names.voice(voice),
-            voices={name: await names.voice(name) for name in named},
+            text=spoken[0].text,
             language=plain_language(language),
             speed=speed,
             seed=kept.seed(seed),
             timestamps="word",
         )
         async with settings.engine() as engine:
-            return await narrate(engine, settings, template, texts, kept, show_progress=is_long)
+            return await narrate(
+                engine, settings, template, voice, spoken, kept, show_progress=is_long
+            )
 
     with _noting_interruption(resume), reporting_errors(), store.opened(resume) as kept:
         for path in (*outputs, *srts):

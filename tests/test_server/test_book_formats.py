@@ -16,7 +16,7 @@ def chapters(document):
 
 
 def outline(document):
-    return [(title, [text for text, _ in found]) for title, found in chapters(document)]
+    return [(title, [text for text, *_ in found]) for title, found in chapters(document)]
 
 
 def texts(text):
@@ -26,6 +26,7 @@ def texts(text):
 @pytest.mark.parametrize(
     ("text", "titles"),
     [
+        ("#\xa0One\n\nText.\n\nChapter\xa02\n\nText.", ["One", "Chapter 2"]),
         ("No heading.\n\nNone at all.", ["name"]),
         ("# One\nText.\n## Detail\nText.\n## More\nText.\n# *Two*\nText.", ["One", "Two"]),
         ("# Book\n\n## One\n\nText.\n\n## Two\n\nText.", ["One", "Two"]),
@@ -58,7 +59,7 @@ def test_chapters_of_text_and_markdown(text, titles):
 @pytest.mark.parametrize("ornament", ["* * *", "---", "#", "⁂", "~ ❧ ~"])
 def test_pauses_grow_from_paragraph_to_scene_to_chapter(ornament):
     book = chapters(plain.read(f"# One\n\nA\nb.\n\nC.\n\n{ornament}\n\nD.\n\n# Two\n\nE.\n"))
-    assert [passage for chapter in book for passage in chapter.passages] == [
+    assert [passage[:2] for chapter in book for passage in chapter.passages] == [
         ("# One", HEADING_PAUSE),
         ("A\nb.", PARAGRAPH_PAUSE),
         ("C.", SCENE_PAUSE),
@@ -96,12 +97,24 @@ def test_each_passage_repeats_the_tags_in_force():
     assert texts(text) == [
         f"{ann}\nA. {slow}B.",
         f"{ann}{slow}\n# C",
-        f"{ann}{slow}\nD.</voice> {fast}E.",
+        f"{ann}{slow}\nD.</voice>",
+        f"{fast}E.",
         f"{fast}<break/>\nF.</speed>",
         "G.",
     ]
     with pytest.raises(InputError, match="<break>"):
         texts('Fine.\n\nNot <break time="soon"/> fine.')
+
+
+def test_a_passage_has_one_voice_and_keeps_its_quotes():
+    text = 'She said, "<voice name="ann">Go</voice>," and <voice name="bo">Bo</voice> went.'
+    assert chapters(plain.read(text))[0].passages == [
+        ("She said,", 0, None),
+        ('"<voice name="ann">Go</voice>,"', 0, "ann"),
+        ("and", 0, None),
+        ('<voice name="bo">Bo</voice>', 0, "bo"),
+        ("went.", 0, None),
+    ]
 
 
 PAGES = {
@@ -133,6 +146,19 @@ def test_an_epub_is_divided_as_its_contents_say(tmp_path, version):
 def test_with_no_contents_each_page_is_a_chapter(tmp_path):
     document = epub.read(epubs.write(tmp_path / "a.epub", PAGES))
     assert outline(document) == [("1", FIRST + SECOND[:2]), ("Chapter 2", SECOND[2:])]
+
+
+def test_a_nested_entry_is_a_chapter_unless_it_is_a_section_of_one(tmp_path):
+    def entry(link, title, *nested):
+        return f'<li><a href="text/{link}">{title}</a><ol>{"".join(nested)}</ol></li>'
+
+    pages = dict.fromkeys("abc", '<p>One.</p><p id="x">Two.</p><p id="y">Three.</p>')
+    first = entry("a", "Part 1", entry("a#x", "Chapter 1"), entry("a#y", "Aside"))
+    second = entry("b", "Part 2", entry("c", "The Sea"), entry("c#x", "Tides"))
+    files = {"OPS/nav.xhtml": f"<html><nav><ol>{first}{second}</ol></nav></html>"}
+    document = epub.read(epubs.write(tmp_path / "a.epub", pages, {"a": "A"}, files=files))
+    found = [(title, len(texts)) for title, texts in outline(document)]
+    assert found == [("Part 1", 1), ("Chapter 1", 2), ("Part 2", 3), ("The Sea", 3)]
 
 
 def locked(name):

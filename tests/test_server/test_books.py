@@ -12,13 +12,15 @@ import soundfile
 import soxr
 from support import epubs
 from support.clip_files import tone, wav
+from support.collecting import collection_engine, write
 from support.speaking import FAULT, RATE, Hummer, assert_same_speech, expected, humming
 from typer.testing import CliRunner
 
 from stretto.engine import Engine, Speech
 from stretto.models.voice import default_voice
 from stretto.server.books import narration, store
-from stretto.server.books.assembly import Level, Recording
+from stretto.server.books.assembly import Recording
+from stretto.server.books.loudness import Level
 from stretto.server.books.passages import CHAPTER_PAUSE, HEADING_PAUSE, Chapter, Passage
 from stretto.server.cli import app
 from stretto.server.commands import say
@@ -106,6 +108,28 @@ def test_a_voice_holds_across_paragraphs_and_a_new_clip_remakes_only_its_own(req
     run("-o out.flac --voices .", book)
     assert len(requests) == 3 + 2
     assert "bob" in run("-o out.flac --voices .", ['<voice name="bob">Hi.'], exit_code=1).stderr
+
+
+def test_each_character_is_spoken_by_its_own_model(monkeypatch):
+    write(Path("models"), "Ann/ann.pth", "Ann/【sad】Alas.wav", "Bo/bo.pth", "Bo/【glad】Yes.wav")
+    engine = collection_engine(Path("models").resolve())
+    monkeypatch.setattr(Settings, "engine", lambda _: engine)
+    run("-o out.wav --voice Ann", ['One. <voice name="Bo/glad">Two.</voice> Three.'])
+    assert sorted(engine.spoken) == [("ann", "Alas"), ("ann", "Alas"), ("bo", "Yes")]
+
+
+def test_models_with_different_rates_share_a_file():
+    book = [Chapter("", [Passage("Low.", 0.5), Passage("High.", 0)])]
+    with store.opened(None) as kept, Path("out.wav").open("wb") as file:
+        for text, rate in ("Low.", 16_000), ("High.", RATE):
+            kept.add(text, Speech(expected([text], rate), rate))
+        Recording(book, {"Low.": "Low.", "High.": "High."}, kept, 1).write(file, "wav", None, {})
+    assert_same_speech(soundfile.read("out.wav")[0], spoken("Low.", 0.5, "High."))
+
+
+def test_a_heading_in_kanji_is_read_in_the_language_of_its_book():
+    assert narration._main_language(["第一章", "雨が降っていた。", "OK"], "auto") == "ja"
+    assert narration._main_language(["It means rain, he said.", "雨"], "auto") == "auto"
 
 
 def test_an_interrupted_run_carries_on_with_its_seed(requests, monkeypatch):
@@ -203,13 +227,16 @@ def k_weighted_loudness(samples, rate):
     ("kind", "loudness", "ceiling"),
     [
         ("wav", -30, -1),
-        ("wav", -16, -3),
-        *(pytest.param(kind, -16, -1, marks=pytest.mark.full) for kind in ("mp3", "opus", "m4b")),
+        ("wav", -14, -3),
+        *(
+            pytest.param(kind, -16, -1, marks=pytest.mark.full)
+            for kind in ("mp3", "opus", "aac", "m4b")
+        ),
     ],
 )
 def test_speech_reaches_the_loudness_under_the_ceiling(kind, loudness, ceiling):
     clip = default_voice().clip
-    with store.opened(None) as kept, Path(f"out.{kind}").open("wb") as file:
+    with store.opened(None) as kept, Path(f"out.{kind}").open("w+b") as file:
         kept.add("key", Speech(clip.samples / 2, clip.sample_rate))
         recording = Recording([Chapter("", [Passage("", 2), Passage("", 0)])], {"": "key"}, kept, 1)
         recording.write(file, kind, Level(loudness, ceiling), {})
@@ -217,6 +244,7 @@ def test_speech_reaches_the_loudness_under_the_ceiling(kind, loudness, ceiling):
         rate, floats = container.streams.audio[0].rate, av.AudioResampler("flt")
         frames = (f for frame in container.decode(audio=0) for f in floats.resample(frame))
         heard = np.concatenate([frame.to_ndarray()[0] for frame in frames])
-    assert len(heard) / rate == pytest.approx(recording.seconds, abs=0.05 * (kind != "wav"))
+    padding = {"wav": 0, "aac": 2 * 1024 / rate}.get(kind, 0.05)  # ADTS keeps the codec's delay
+    assert len(heard) / rate == pytest.approx(recording.seconds, abs=padding)
     assert k_weighted_loudness(heard, rate) == pytest.approx(loudness, abs=0.6)
     assert np.abs(soxr.resample(heard, rate, 8 * rate)).max() <= 10 ** (ceiling / 20)
