@@ -66,7 +66,7 @@ class GrowingText:
     async def pieces(self) -> AsyncIterator[str | Flush]:
         """The first clause, then whole sentences, then the rest. Joined, they are the text.
 
-        The first has something to say, unless it is also the last.
+        The first has something to say, unless it is the last or fills a window.
         """
         given = seen = searched = 0
         waiting_since = inf
@@ -125,7 +125,7 @@ def _speakable(window: str, first: bool) -> int:
 def _flushable(window: str, first: bool) -> int:
     """All but an unfinished tag."""
     plain = masked(window)
-    return 0 if first and not has_speech(plain) else len(plain)
+    return 0 if first and len(plain) < WINDOW and not has_speech(plain) else len(plain)
 
 
 def _finished_sentences(waiting: str) -> int:

@@ -350,6 +350,13 @@ def test_appended_text_that_cannot_be_spoken_fails_and_stays_out_of_the_log(clie
     assert "你" not in caplog.text
 
 
+def test_a_language_reaches_the_model(client):
+    client.update(audio={"output": {"language": "en-US"}})
+    client.assert_speaks()
+    client.create(audio={"output": {"language": "fr"}})
+    assert client.until("error")["error"]["param"] == "language"
+
+
 def test_a_browsers_subprotocol_is_chosen(server):
     with server.realtime(subprotocols=["realtime", "openai-insecure-api-key.any"]) as connection:
         assert connection.subprotocol == "realtime"

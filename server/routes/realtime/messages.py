@@ -30,7 +30,9 @@ class Output(BaseModel):
     format: Format | None = None
     voice: Name | VoiceId | None = None
     speed: float | None = Field(default=None, ge=RANGES["speed"][0], le=RANGES["speed"][1])
-    timestamps: Timestamps | None = None  # ours
+    # Ours
+    language: Name | None = None
+    timestamps: Timestamps | None = None
 
     def changed_by(self, audio: Audio | None) -> Self:
         given = audio.output if audio and audio.output else Output()

@@ -19,7 +19,7 @@ from stretto.server.schemas import voice_name
 from stretto.server.sockets.channel import Channel, decoded
 from stretto.server.sockets.text import GrowingText
 from stretto.server.transport.observe import new_id
-from stretto.server.voices.fields import DEFAULT
+from stretto.server.voices.fields import DEFAULT, plain_language
 
 
 class Session:
@@ -94,6 +94,7 @@ class Session:
             text=text,
             model=model_named(self._engine, model),
             voice=await self._voices.voice(voice_name(output.voice)),
+            language=plain_language(output.language),
             speed=output.speed or 1.0,
             timestamps=output.timestamps or "segment",
         )
