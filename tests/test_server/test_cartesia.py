@@ -203,7 +203,7 @@ def test_a_queued_context_is_kept_alive(monkeypatch, timed):
     assert_same_speech(audio[-len(speech) :], speech)
     if timed:
         [(_, start, _), _] = words_of(r for r in client.replies if r["context_id"] == "a")
-        assert start >= (len(audio) - len(speech)) / 24_000 - 0.002 > 0.19
+        assert start >= (len(audio) - len(speech)) / 24_000 - 0.002 > 0.15
     else:
         assert len(audio) == len(speech)
 

@@ -198,6 +198,16 @@ def test_a_websocket_speaks_and_closing_it_frees_its_rows(cluster):
     wait_until(lambda: cluster.rows_in_use() == 0, 10)
 
 
+def test_cartesias_socket_sends_words_and_audio(cluster):
+    url = cluster.url.replace("http", "ws") + "/tts/websocket"
+    with connect(url, additional_headers=KEY, proxy=None, max_queue=None) as link:
+        link.send(json.dumps({"context_id": "a", "transcript": "Hello.", "add_timestamps": True}))
+        kinds = []
+        while not {"done", "error"} & set(kinds):
+            kinds.append(json.loads(link.recv(120))["type"])
+    assert set(kinds) == {"timestamps", "chunk", "done"}
+
+
 def test_the_key_is_required_and_the_text_stays_out_of_rays_logs(cluster):
     assert httpx.post(cluster.url + ROUTE, json=speech(), trust_env=False).status_code == 401
     reply = cluster.client.get("/tts", params={"text": "confidential"})

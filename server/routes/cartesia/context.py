@@ -22,8 +22,8 @@ from stretto.server.sockets.utterance import Utterance
 
 BUFFER_DELAY_MS = 3000
 KEEP_ALIVE_SECONDS = 2.0  # Pipecat gives a context up after 3 with no chunk, and LiveKit after 10
-FILLER_SECONDS = 0.1  # of silence in one chunk
-FILLER_LEAD_SECONDS = 0.03  # it is sent this long before the audio would run out
+FILLER_SECONDS = 0.08  # of silence in one chunk
+FILLER_LEAD_SECONDS = 0.1  # it is sent this long before the audio would run out, to cover jitter
 
 Start = Callable[[Message, str, AsyncIterator[str] | None], Awaitable[AudioStream]]
 
@@ -31,8 +31,8 @@ Start = Callable[[Message, str, AsyncIterator[str] | None], Awaitable[AudioStrea
 class Context(Utterance):
     """A context that is written in pieces is kept alive while it waits for text or in the queue.
 
-    Pipecat times words by the clock, from the first chunk even if that is empty, and LiveKit by the
-    samples played. So a context with word times fills each wait with silence, and both are right.
+    The plugins time words by the clock, from the first chunk, and other clients by the samples. So
+    a context with word times fills each wait with silence, and both ways are right.
     """
 
     def __init__(
