@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 from stretto.engine import Engine, Request, Voice, decode_clip
 from stretto.models.gpt_sovits import model
 from stretto.server.cli import app
+from stretto.server.settings import Settings
 
 pytestmark = pytest.mark.full
 
@@ -168,3 +169,19 @@ def test_the_check_command_says_what_cannot_be_used(root, tmp_path):
     reasons = ("HTML page", "v3 or a v4", "transcript", "too short")
     assert result.exit_code == 1 and len(failures) == len(reasons)
     assert all(reason in line for reason, line in zip(reasons, failures, strict=True))
+
+
+def test_a_model_can_be_given_as_a_characters_folder_or_a_tts_infer_yaml(root, tmp_path):
+    gpt, sovits, _, _ = VOICES["Case"]
+    section = f"custom:\n  t2s_weights_path: {root / gpt}\n  vits_weights_path: {root / sovits}\n"
+    (tmp_path / "tts_infer.yaml").write_text(section)
+    entries = [str(root / "Epochs"), str(tmp_path / "tts_infer.yaml")]
+    engine = Settings(model=entries, no_guard=True, max_batch=1).engine()
+    with serving(engine) as server:
+        replies = [
+            server.speak(TEXT, voice=voice, response_format="wav", **SETTINGS).raise_for_status()
+            for voice in ("Epochs/calm", "alloy")
+        ]
+    assert replies[0].content == replies[1].content
+    assert_is(replies[0].content, alone(root, *VOICES["Epochs"]))
+    assert engine._models.pinned["tts_infer"].model.spec.files == (root / gpt, root / sovits)
