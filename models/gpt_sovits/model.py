@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -26,7 +25,7 @@ from stretto.models.layers.vits import Vits
 from stretto.models.precision import dtype_names
 from stretto.models.request import Request, Sampling
 from stretto.models.text.frontend import Run
-from stretto.models.text.words import locate
+from stretto.models.text.words import Words, locate
 from stretto.models.voice import Voice, default_voice
 
 DEFAULTS = Sampling(
@@ -105,8 +104,8 @@ class GptSovits(Model):
                 written = request.text[first:last]
                 words = locate(written, runs, front_end, normalize=request.normalize)
             for start, stop in pairwise(cuts):
-                prompt = self.prompt(phones.part(start, stop), reference, request, (first, last))
-                yield replace(prompt, words=words.part(start, stop)) if words else prompt
+                place = (first, last), words and words.part(start, stop)
+                yield self.prompt(phones.part(start, stop), reference, request, *place)
 
     def prompt(
         self,
@@ -114,6 +113,7 @@ class GptSovits(Model):
         reference: Reference,
         request: Request,
         text_span: tuple[int, int] = (0, 0),
+        words: Words | None = None,
     ) -> SovitsPrompt:
         ids, rate = np.concatenate([reference.phones.ids, phones.ids]), self.spec.sample_rate
         return SovitsPrompt(
@@ -122,6 +122,7 @@ class GptSovits(Model):
             most_tokens=TOKENS_TO_SPARE + MOST_TOKENS_PER_PHONE * len(phones.ids),
             pause_samples=int(rate * (PAUSE_SECONDS if request.pause is None else request.pause)),
             text_span=text_span,
+            words=words,
             phones=ids,
             bert=phones.bert,
             transcript_bert=reference.phones.bert,
