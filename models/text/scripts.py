@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from stretto.models.text import han
 from stretto.models.text.cjk import units
 from stretto.models.text.clean import URL
 from stretto.models.text.plain import CJK, HAN, HANGUL, KANA
@@ -31,9 +31,8 @@ _TO_LAST_PAUSE = re.compile(r".*(?:[。、!?;…—\n)]|(?<!\d)[,:]|[,:.](?!\d))
 # Inside a CJK sentence, a lone size such as 24GB is said by its letters, as in GPT-SoVITS.
 _SIZE = re.compile(r"\A( ?(?:[\d.]++)?) ?([KMGT])B(?=\W*+\Z)")
 _ATTACHED = re.compile(r"[-/_]?\d")
-_SHORT_NAME = re.compile(
-    r"[A-Za-z]{2}[-/_]?\d(?!\.?\d)|\b[A-Z]2[A-Z]\b"
-)  # MP3, GPT-4 and B2B are said in English
+# MP3, GPT-4 and B2B are said in English.
+_SHORT_NAME = re.compile(r"[A-Za-z]{2}[-/_]?\d(?!\.?\d)|\b[A-Z]2[A-Z]\b")
 # Letters that are said by their names: a number plate, a model, a variable.
 _LETTERS = re.compile(r"(?:[^A-Za-z]++|[A-Z]{1,4}+(?![A-Za-z])|[a-z](?![A-Za-z]))++")
 _CODE = re.compile(
@@ -45,23 +44,7 @@ _NUMBER_PLATE = re.compile(
 )
 _DIGIT = re.compile(r"\d")
 _CJK = re.compile(f"[{CJK}]")
-_HAN = re.compile(f"[{HAN}]")
-_KANA = re.compile(f"[{KANA}]")
-_KANA_BESIDE = re.compile(f"[{KANA}][{HAN}]|[{HAN}][{KANA}]")
-_HANGUL_BESIDE = re.compile(rf"[{HANGUL}]\(?[{HAN}]|[{HAN}][{HANGUL}]")
-# Everyday Chinese, in characters that Japanese has too but does not put together.
-_CHINESE_WORDS = re.compile(
-    "[我他][們在去是的想要和也都喜今昨明最家]|[很這們嗎]|[去吃到喝買来好]了|[今昨明]天|喜歡"
-    "|一[下杯家]的|真的|我的|好喝|好吃"
-)
-_HAN_AND_KANA = re.compile(f"[{HAN}{KANA}]++")
-_ONLY_NO = re.compile(f"(?:[{HAN}]++の)++[{HAN}]*+|の[{HAN}]++")
-_OTHER_KANA = re.compile(f"(?!の)[{KANA}]")
-_CHINESE_CLAUSE = re.compile(f"[{HAN}][的了是在有][{HAN}]{{2}}")
-_LONGEST_BORROWED = 3
-_NEWER_KANJI = frozenset(
-    "剝頰塡噓摑繫搔蟬鷗醬麴瘦禱蠟顚吞啞焰軀〇"
-)  # in everyday use, but not in cp932
+_LONGEST_BORROWED = 3  # Han characters
 
 
 class Stretch(NamedTuple):
@@ -79,9 +62,9 @@ def divide(text: str, mode: str) -> list[Stretch]:
     """The whole text, in order. Letters of a script that no language has go to English."""
     named = mode.removeprefix("all_")
     only_english = mode == "en" or (mode.startswith("auto") and not _CJK.search(text))
-    usual = "en" if only_english else _language_of_han(text, mode)
+    usual = "en" if only_english else han.language(text, mode)
     if usual in ("zh", "yue"):
-        text = _HAN_AND_KANA.sub(_no_as_chinese, text) if "の" in text else text
+        text = han.with_no_as_chinese(text)
         text = _NUMBER_PLATE.sub(lambda plate: _digit_by_digit(plate[0], usual), text)
     words = [] if only_english else _words(text, usual, detects=mode.startswith("auto"))
     if not words:
@@ -92,9 +75,10 @@ def divide(text: str, mode: str) -> list[Stretch]:
         Stretch(word.language, text[start:end])
         for word, (start, end) in zip(words, pairwise(cuts), strict=True)
     ]
-    stretches = (
-        _numbers_in(named, stretches) if named != mode else _around_letters(stretches, usual)
-    )
+    if named != mode:
+        stretches = _numbers_in(named, stretches)
+    else:
+        stretches = _around_letters(stretches, usual)
     if len(stretches) > 1:
         stretches = [each._replace(text=_SIZE.sub(r"\1 \2 B", each.text)) for each in stretches]
     return _with_codes(stretches)
@@ -102,22 +86,6 @@ def divide(text: str, mode: str) -> list[Stretch]:
 
 def _digit_by_digit(text: str, language: str) -> str:
     return _DIGIT.sub(lambda digit: units.code(digit[0], language), text)
-
-
-def _language_of_han(text: str, mode: str) -> str:
-    if not mode.startswith("auto"):
-        return mode.removeprefix("all_")
-    return "ja" if _is_japanese(text) else "yue" if mode == "auto_yue" else "zh"
-
-
-def _no_as_chinese(match: re.Match[str]) -> str:
-    """A name such as 奈雪の茶 borrows の for 的, and is read so."""
-    written = match[0]
-    is_chinese = _ONLY_NO.fullmatch(written) and all(
-        _fits(char, "gb2312") or _fits(char, "big5") or _is_only_chinese(char)
-        for char in set(written)
-    )
-    return written.replace("の", "的") if is_chinese else written
 
 
 def _words(text: str, usual: str, *, detects: bool) -> list[_Word]:
@@ -130,51 +98,10 @@ def _words(text: str, usual: str, *, detects: bool) -> list[_Word]:
         if word.language == "han":
             # Among a few kana in Chinese, a long run of Han is Chinese even where it touches them.
             is_long = word.end - word.start > _LONGEST_BORROWED
-            borrower = _borrower(text, word) if detects and not (is_long and few_kana) else None
+            may_borrow = detects and not (is_long and few_kana)
+            borrower = han.borrower(text, word.start, word.end) if may_borrow else None
             words[index] = word._replace(language=borrower or usual)
     return words
-
-
-def _is_japanese(text: str) -> bool:
-    characters = "".join(set(_HAN.findall(text)))
-    if any(map(_is_only_chinese, characters)):
-        return False
-    # Japanese spelling, as in 東京大学, is neither all simplified nor all traditional.
-    is_chinese = _fits(characters, "gb2312") or _fits(characters, "big5")
-    if is_chinese and _has_chinese_grammar(text):
-        return False
-    return bool(_KANA.search(text)) or (not is_chinese and _fits(characters, "shift_jis"))
-
-
-def _has_chinese_grammar(text: str) -> bool:
-    """Where の is the only kana, less is needed: Japanese has others in any whole sentence."""
-    if not _OTHER_KANA.search(text):
-        return bool(_CHINESE_WORDS.search(text) or _CHINESE_CLAUSE.search(text))
-    return bool(_CHINESE_WORDS.search(text)) and len(_HAN.findall(text)) > len(_KANA.findall(text))
-
-
-def _borrower(text: str, word: _Word) -> str | None:
-    """Japanese or Korean, if the word touches that script and that language has its characters."""
-    characters = text[word.start : word.end]
-    around = text[max(word.start - 2, 0) : word.end + 1]
-    is_chinese = any(map(_is_only_chinese, characters)) or _CHINESE_WORDS.search(characters)
-    if _KANA_BESIDE.search(around) and not is_chinese:
-        return "ja"
-    return "ko" if _HANGUL_BESIDE.search(around) and _fits(characters, "euc_kr") else None
-
-
-@lru_cache(maxsize=1 << 14)
-def _is_only_chinese(char: str) -> bool:
-    is_japanese = char in _NEWER_KANJI or _fits(char, "cp932")
-    return not is_japanese and (_fits(char, "gb2312") or _fits(char, "big5hkscs"))
-
-
-def _fits(text: str, character_set: str) -> bool:
-    try:
-        text.encode(character_set)
-    except UnicodeEncodeError:
-        return False
-    return True
 
 
 def _merged(words: list[_Word]) -> Iterator[_Word]:
@@ -199,9 +126,8 @@ def _border(text: str, left: _Word, right: _Word) -> int:
         return left.end  # the word that counts a number comes after it: "OpenAI 2024年"
     english = text[right.start : right.end]
     is_phrase = " " in english or (left.language == "zh" and _SIZE.match(english))
-    return (
-        left.end if is_phrase and left.end - left.start < right.end - right.start else right.start
-    )
+    is_longer = len(english) > left.end - left.start
+    return left.end if is_phrase and is_longer else right.start
 
 
 # A number or an operator, with the signs and unit that belong to it, and the marks that follow.
@@ -225,19 +151,15 @@ def _around_letters(stretches: list[Stretch], usual: str) -> list[Stretch]:
 def _with_codes(stretches: list[Stretch]) -> list[Stretch]:
     """Digits that go on from a letter are said one by one. Their own language cannot see it."""
     for index, (left, right) in enumerate(pairwise(stretches), start=1):
-        code = (
-            left.language == "en"
-            and left.text.rstrip("-·•")[-1:].isupper()
-            and _CODE.match(right.text)
-        )
-        if code and right.language != "en":
+        ends_in_capital = left.language == "en" and left.text.rstrip("-·•")[-1:].isupper()
+        if ends_in_capital and (code := _CODE.match(right.text)):
             said = units.code(code[2], right.language) + right.text[code.end() :]
             stretches[index] = right._replace(text=said)
     return stretches
 
 
 def _numbers_in(language: str, stretches: list[Stretch]) -> list[Stretch]:
-    """The `all_*` modes take numbers out of English."""
+    """Takes the numbers out of English, as the `all_*` modes always do."""
     return _joined(
         Stretch(language if index % 2 else stretch.language, part)
         for stretch in stretches

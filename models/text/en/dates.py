@@ -189,8 +189,8 @@ RULES.replace(r"(?<=0s) ?[-–] ?(?='?(?:\d\d)?\d0'?s\b)", "to")
 RULES.replace(r"(?<=0s)/(?='?(?:\d\d)?\d0'?s\b)", "and")
 
 _BEFORE_DECADE = re.compile(
-    r"(?i)(?:'|\b(?:the|his|her|their|my|y?our|early|late|mid|upper|lower|low|high|over"
-    r"|under)[ -])\Z"
+    r"(?i)(?:'|\b(?:the|his|her|their|my|y?our|early|late|mid|upper|lower|low|high)[ -]"
+    r"|\b(?:over|under)-)\Z"
 )
 _BEFORE_SECONDS = re.compile(
     r"(?i)(?:\b(?:for|after|every|within|than|wait|took|takes?|in|about|timeout:?|to|of|is|at) "

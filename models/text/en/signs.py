@@ -9,7 +9,7 @@ from stretto.models.text.tables import any_of, word_map, word_set
 
 DASHES = Rules(spaced=True, needs="[-–—]")
 GRADES = Rules(spaced=True, needs="[A-DOh][-−+]")  # before numbers, while B-12 is still whole
-SYMBOLS = Rules(spaced=True, needs=r"[^A-Za-z ,.!?'\"-]|\.[A-Za-z]|-[b-z]\b|[A-G]b m")
+SYMBOLS = Rules(spaced=True, needs=r"[^A-Za-z ,.!?'\"-]|\.[A-Za-z]|-[a-z]\b|[A-G]b m")
 
 # Between single letters and numbers, a dash is a minus sign.
 DASHES.replace(r"(?:(?<=\b[b-z])|(?<=\d[a-z])|(?<=\^\d)) [-–] (?=\d|[b-z]\b)", "minus")
@@ -88,7 +88,7 @@ SYMBOLS.replace(
     r"(?:(?<=\b[A-Za-z])|(?<=\)))(?: \* |\*)(?=[\w(])|(?<=\w)\*(?=[\w(])|(?<=\w) \* (?=[a-z]\b|\()",
     "times",
 )
-SYMBOLS.replace(r"(?<![\w-])-(?=[b-z]\b(?! ?[a-z]{2}))", "negative")
+SYMBOLS.replace(r"(?:\A|(?<=[=(+*<>])|(?<=[=+*<>] ))-(?=[a-z]\b)", "negative")
 SYMBOLS.replace(r"~(?=/)", "tilde")
 SYMBOLS.replace(r"(?<=\w)\.(?=[a-z])|(?<=[a-z\d]{2})\.(?=[A-Z]{3}\b)|(?<!\S)\.(?=[A-Za-z/])", "dot")
 SYMBOLS.replace(r"(?<=\band)/(?=or\b)", "")

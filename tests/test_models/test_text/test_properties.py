@@ -155,6 +155,7 @@ def test_threads_agree_with_one_thread():
     [
         *["ab", "Ab", "7", ",111", "1.", "a.", "A.", "a-", "a@", "'s", ".", " ", "[a](", "!", "\n"],
         *["\u0301\u0323", "www.", "(^", "我a", "我 ", "km "],
+        *["<b ", "$x", "1 ", "a-\n"],
     ],
 )
 def test_a_long_run_takes_linear_time(unit):
