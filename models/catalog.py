@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+# Control characters, line breaks, text-direction overrides and bytes that were not Unicode.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Pause = Callable[[], None]  # a scan calls it between folders, and may be held up in it
 Stamp = tuple[int, ...] | None

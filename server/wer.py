@@ -10,6 +10,8 @@ from rapidfuzz.distance import Levenshtein
 
 from stretto.models.text import en
 from stretto.models.text.clean import plain_characters
+from stretto.models.text.languages import is_installed
+from stretto.models.text.zh.script import simplified
 
 MOST_WRONG_LETTERS = 0.15  # a recogniser's own slips stay under this on a clear clip
 UNSPACED = re.compile(r"[\u3040-\u9fff]")  # each of these counts as a word
@@ -28,6 +30,8 @@ def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text)
     if (plain := plain_characters(text)).isascii():
         text = en.normalize(plain)
+    elif UNSPACED.search(text) and is_installed("zh"):
+        text = simplified(text)  # Whisper writes Chinese in either script
     text = UNSPACED.sub(r" \g<0> ", re.sub("['’]", "", text.casefold()))
     return "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split()
 

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from stretto.models.catalog import VoiceFile
+from stretto.models.catalog import UNPRINTABLE, VoiceFile
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits.configs import LANGUAGES
 from stretto.models.gpt_sovits.folders import Home
 from stretto.models.gpt_sovits.naming import (
-    UNPRINTABLE,
     folded,
     path_parts,
     readable,

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stretto.models.catalog import Collection, Entry, Pause
+from stretto.models.catalog import UNPRINTABLE, Collection, Entry, Pause
 from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits import naming
@@ -222,7 +222,7 @@ def _entries(
         if folded(name) in taken:
             name = f"{name}-{training.version or 'loose'}"
         taken.add(folded(name))
-        if naming.UNPRINTABLE.search(name):
+        if UNPRINTABLE.search(name):
             problems.append(f"{name!r}, in {home.path!r}, is not a name in printable UTF-8.")
             continue
         voices, defaults = voices_of(home, own, config if has_config else {}, problems)
@@ -270,7 +270,7 @@ def _with_distinct_names(
         for _, path, entry in claimants:
             folders = map(readable, Path(path).relative_to(root).parts)
             longer = "-".join([name, *([part for part in folders if part != name] or ["folder"])])
-            if longer in claims or longer in models or naming.UNPRINTABLE.search(longer):
+            if longer in claims or longer in models or UNPRINTABLE.search(longer):
                 problems.append(f"Another model has the name of {name!r} in {path!r}.")
             else:
                 models[longer] = entry

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from stretto.models.catalog import UNPRINTABLE
+
 GPT, SOVITS = HALVES = (".ckpt", ".pth")  # in the order of a model's files
 # Each base model's T2S and SoVITS files. A folder that has several gives the first.
 BASE_PAIRS = {
@@ -34,7 +36,6 @@ VERSION_FOLDER = re.compile(r"(?:(?:gpt|sovits).*[ _-])?(v[1-4]|v2pro|v2proplus)
 PUBLISHED_PART = re.compile(r"s2d(\d+k|v2\w*)\.pth|vocoder\.pth|pretrained_eres2net.*")
 SNAPSHOT = re.compile(r"[gd]_\d+\.pth|epoch=\d+-step=\d+.*\.ckpt")
 EPOCH = re.compile(r"(.+)[-_]e(\d+)(?:_s(\d+))?(?:_l\d+)?", re.IGNORECASE)  # _l is a LoRA's rank
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def base_in(folder: Path) -> tuple[Path, Path] | None:

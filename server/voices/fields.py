@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from stretto.models.catalog import UNPRINTABLE
 from stretto.models.errors import InputError
 from stretto.models.text.charsets import decode_text
 
@@ -19,8 +20,6 @@ MAX_TRANSCRIPT_CHARACTERS = 1500  # a minute of fast speech
 MAX_TRANSCRIPT_BYTES = 2**16
 
 ID = re.compile(r"voice_[0-9a-f]{24}")
-# Control characters, line breaks, text-direction overrides and bytes that were not Unicode.
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 

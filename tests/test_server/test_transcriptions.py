@@ -311,6 +311,7 @@ def test_stopping_ends_a_transcription_with_an_error():
         ("We walked to the harbour.", "We walked to the harbor", 0.2, False),
         ("one two three four", "one three four five six", 0.75, True),
         ("今天天气很好。", "今天天气真好", 1 / 6, True),
+        ("这个问题很难。", "這個問題很難", 0, False),
         ("Hello there.", "", 1, True),
         ("...", "Hello", 1, True),
     ],
