@@ -19,16 +19,16 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     request, rate = segment.request, segment.request.model.spec.sample_rate
     segment.unsent.append(audio)
     samples = sum(map(len, segment.unsent))
-    if not last and (not samples or _must_hold(segment, samples / rate, chunk_delay)):
+    # The last chunk may be empty, and the last words need audio to end in.
+    kept = round(KEPT_SECONDS * rate) if request.word_timer and not last else 0
+    if not last and (samples <= kept or _must_hold(segment, samples / rate, chunk_delay)):
         segment.unsent[-1] = audio.copy()  # a view would keep its whole batch alive
         return
     segment.unsent.append(np.zeros(segment.pause_samples * last, np.float32))
     # NumPy's own copy would give up the GIL, and the event loop would then have to wait for it.
     audio = np.frombuffer(bytearray().join(each.data for each in segment.unsent), np.float32)
-    segment.unsent = []
-    if request.word_timer and not last:
-        # The last chunk may be empty, and the last words need audio to end in.
-        samples = max(samples - round(KEPT_SECONDS * rate), 1)
+    samples, segment.unsent = samples - kept, []
+    if kept:
         audio, segment.unsent = audio[:samples], [audio[samples:]]
     if segment.prompt.volume != 1:
         audio = np.clip(audio * np.float32(segment.prompt.volume), -1, 1)

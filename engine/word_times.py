@@ -54,6 +54,7 @@ class WordTimer:
         self._text, self._sample_seconds = text, 1 / sample_rate
         self._expected = self._actual = 1.0  # seconds at normal speed, for the request's pace
         self._given = 0  # the end of the last word given, in the caller's text
+        self._time = 0.0  # when the last word that was timed ends
         self._begin_segment()
 
     def advance(self, at: Progress) -> list[Word]:
@@ -81,7 +82,7 @@ class WordTimer:
     def _begin_segment(self) -> None:
         self._text_span: Span | None = None
         self._estimates: list[float] = []  # each word's seconds, and those of the pause after it
-        self._done, self._time = 0, 0.0  # how many words have been timed, and when the last ends
+        self._done = 0  # words that have been timed
         self._held: Word | None = None  # the beginning of an element that is one word
 
     def _read(self, at: Progress) -> None:

@@ -65,7 +65,7 @@ class Worker:
     def add(self, state: ModelState, model: Model) -> None:
         spec = model.spec
         if spec.cache not in self.caches:
-            rows, cells = state.rows.size, state.cells and state.cells.size
+            rows, cells = state.rows.size, state.cells.size if state.cells else None
             self.caches[spec.cache] = KVCache(spec.cache, rows, spec.dtype, spec.device, cells)
         self.runners[state] = ModelRunner(model, self.caches[spec.cache], state.slots.size)
         wait_for_device(self.device)
