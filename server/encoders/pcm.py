@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,7 +83,6 @@ class Wav(Encoder):
     streams_by_default = False
 
     @staticmethod
-    @cache
     def of(samples: type[Encoder]) -> type[Encoder]:
         """A WAV file of another headerless format's samples."""
         return Wav if samples is Encoder else type(f"Wav{samples.__name__}", (Wav, samples), {})
