@@ -1,6 +1,6 @@
 PYTHON ?= python3
 TARGET ?= cuda
-BENCH ?= networks launches dry_run fairness busy_host sizing word_times text over_http
+BENCH ?= networks launches dry_run fairness busy_host sizing word_times collection text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
 
