@@ -120,7 +120,8 @@ def test_the_stage_gives_each_words_attention_to_those_who_ask(sovits, recorder)
     assert len(runner.plan(chunks)[0].calls) == len(runner.plan(chunks[1:2])[0].calls) + 1
 
 
-@pytest.mark.parametrize("version", ["v2", pytest.param("v4", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["v2", "v4"])
 def test_attention_planted_in_the_network_becomes_word_times(sovits, version, monkeypatch):
     """Each phone has a direction, and lasts two tokens. Two heads rest on the last phone."""
     model = sovits if version == "v2" else noise_flow()

@@ -189,6 +189,7 @@ def test_a_fault_at_the_end_of_a_text_comes_before_any_audio(ending, message):
     run(tiny_starter(), scenario, guard=False)
 
 
+@pytest.mark.full
 def test_a_segment_that_is_cut_into_several_prompts_gives_each_word_once():
     text = "It is " + "777,777 and " * 8 + "7" * 90 + " so."
     request = Request(text=text, timestamps="word", min_new_tokens=2, max_new_tokens=2)
