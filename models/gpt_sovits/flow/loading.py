@@ -56,8 +56,10 @@ def load_parts(
     device: torch.device,
     dtype: torch.dtype,
 ) -> Parts:
-    vocoder: BigVgan | HifiGan
-    vocoder = shared(BigVgan.load if version == "v3" else HifiGan.load, vocoder_path, device, dtype)
+    if version == "v3":
+        vocoder: BigVgan | HifiGan = shared(BigVgan.load, vocoder_path, device, dtype)
+    else:
+        vocoder = shared(HifiGan.load, vocoder_path, device, dtype)
     base = shared(Base, base_path, device, dtype)
     weights, dit = base.weights, base.dit
     with blaming(lora_path or base_path):
