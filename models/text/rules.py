@@ -19,6 +19,8 @@ SPACED_GROUPS = (
     r"(?<![\dA-Za-z])(?<!\d[ .,:/-])[1-9](?:\d?|\d\d(?= 0| \d{3} 000))(?: \d{3}(?!\d))++"
     r"(?! \d|-[A-Za-z\d]|[/:]\d)"
 )
+# Said with no pause, 3 20 would sound like one number. Single digits cannot.
+BETWEEN_NUMBERS = r"(?<=\d\d) (?=\.?\d)|(?<=\d) (?=\.\d|\d\d)"
 MONTH = r"(?:1[0-2]|0?[1-9])"
 DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stretto.models.text.cjk import dates, units
-from stretto.models.text.rules import GROUPED, NUMBER, SPACED_GROUPS, START, Match, Reader, Rules
+from stretto.models.text.rules import (
+    BETWEEN_NUMBERS,
+    GROUPED,
+    NUMBER,
+    SPACED_GROUPS,
+    START,
+    Match,
+    Reader,
+    Rules,
+)
 from stretto.models.text.sign_names import NAMES
 from stretto.models.text.tables import any_of
 
@@ -96,7 +105,7 @@ class Wording:
                 rf"(?<=\d) ?({any_of(self.operators)}) ?(?=\d)",
                 lambda match: self._spaced(self.operators[match[1]]),
             ),
-            (r"(?<=\d) (?=\d)", f",{self.space}"),  # or 3 20 would sound like one number
+            (BETWEEN_NUMBERS, f",{self.space}"),
         ]
         rules = Rules(needs=r"[\d/]")
         dates.add_rules(

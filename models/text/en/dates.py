@@ -223,9 +223,11 @@ def _decades(match: Match) -> str | None:
     return _PLURAL_TENS.sub(_plural_of, match[0])
 
 
-@RULES.on(r"\b(\d{1,4})'s\b")
 def _plural_of(match: Match) -> str:
     return numbers.plural(numbers.bare("2000" if match[1] == "00" else match[1]))
+
+
+RULES.replace(r"\b(\d{1,4})'s\b", _plural_of)
 
 
 @RULES.on(

@@ -4,7 +4,14 @@ import re
 
 from stretto.models.text.en import money, numbers, units
 from stretto.models.text.en.numbers import NUMBER, START
-from stretto.models.text.rules import SPACED_GROUPS, Match, Rules, follows, precedes
+from stretto.models.text.rules import (
+    BETWEEN_NUMBERS,
+    SPACED_GROUPS,
+    Match,
+    Rules,
+    follows,
+    precedes,
+)
 
 RELATIONS = Rules(spaced=True, needs=r"\d")  # before prices and measures, which keep their digits
 RULES = Rules(spaced=True, needs=r"[\d^]")
@@ -110,7 +117,7 @@ def _range(match: Match) -> str | None:
 
 RULES.replace(r"(?<=\d)/(?=\d)", "over")
 RULES.replace(r"(?<=\d):(?=\d(?!\d)|\d{3}|\d,\d)", "to")
-RULES.replace(r"(?<=\d) (?=\.?\d)", ", ")  # or "3 20" would sound like one number
+RULES.replace(BETWEEN_NUMBERS, ", ")
 
 
 @RULES.on(rf"{START}(?<![A-Za-z])(?![48]K)({NUMBER})(k|K|M|bn|mn|tn|(?:(?<=\.\d)|(?<=\.\d\d))B)\b")

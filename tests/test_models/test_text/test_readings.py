@@ -26,6 +26,7 @@ SIGNS = {
     "a<b and c>d": "a less than b and c greater than d",
     "₺500 or ₲20": "five hundred Turkish lira or twenty guaranis",
     "3 100, or 3 20": "three thousand, one hundred, or three, twenty",
+    "A B, 1 2 3": "A B, one two three",
     "x ⊕ y": "x circled plus y",
     "SELECT * FROM *all* rows*": "select star from all rows",
     "Pay $5-$10, or 5$": "Pay five dollars to ten dollars, or five dollars",
