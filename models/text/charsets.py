@@ -7,12 +7,10 @@ _UNICODE = (
     "utf-8-sig",
     *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")),
 )
-_READ = ("ascii", *_UNICODE, "cp1252")
-# A short file does not show which of these it is in, and a wrong guess would be spoken as nonsense.
-_REFUSED = ("gb18030", "big5", "shift_jis", "euc_kr")
+_ENCODINGS = ("ascii", *_UNICODE, "cp1252")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f]")
-# What UTF-8, and two Chinese characters or a Russian word, become when read as Windows-1252.
-_MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€|[\xa1-\xff]{4}")
+# What UTF-8, Mac Roman, and two Chinese characters or a Russian word become when read as Windows-1252.
+_MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€|[a-z][À-ÖŠŒŽ]|\ufffd|[^\x00-\x7f\xa0“”‘’«»–—…]{4}")
 _NEWLINE = re.compile("\r{0,2}\n|[\r\x85\u2028\u2029]")
 _ADVICE = "Save it as UTF-8."
 
@@ -25,21 +23,22 @@ def decode_text(data: bytes) -> str:
     import chardet  # the engine must import without it
 
     encoding = chardet.detect(
-        data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_READ + _REFUSED
+        data.removesuffix(b"\x1a"),
+        max_bytes=len(data) + 1,
+        compat_names=False,
+        include_encodings=_ENCODINGS,
     )["encoding"]
     if encoding is None:
         raise ValueError(f"The file is not plain text. {_ADVICE}")
-    if encoding not in _READ:
-        raise ValueError(
-            "The file is not Unicode: it seems to be in a legacy encoding such as GBK, Big5, "
-            f"Shift-JIS or EUC-KR. {_ADVICE}"
-        )
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding, "replace" if encoding == "cp1252" else "strict")
     except UnicodeDecodeError:
         raise ValueError(f"The file is damaged: it is not all {encoding}. {_ADVICE}") from None
     if encoding == "cp1252" and _MOJIBAKE.search(text):
-        raise ValueError(f"The file is in a legacy encoding, or mixes encodings. {_ADVICE}")
+        raise ValueError(
+            "The file is not Unicode: it is in a legacy encoding such as GBK, Big5, Shift-JIS or "
+            f"EUC-KR, or mixes encodings. {_ADVICE}"
+        )
     text = text.replace("\ufeff", "").rstrip("\x1a")  # DOS ends a file with Ctrl-Z
     if _CONTROL.search(text):
         raise ValueError(f"The file is not plain text: it has control characters. {_ADVICE}")

@@ -13,10 +13,10 @@ def test_unicode_is_read_with_or_without_a_mark(text, encoding, mark):
 
 
 def test_every_line_ending_becomes_a_newline():
-    assert decode_text(b"a\r\nb\rc\nd\r\r\n" * 20 + b"e\x1a") == "a\nb\nc\nd\n" * 20 + "e"
+    assert decode_text(b"a\r\nb\rc\nd\r\r\ne\x1a") == "a\nb\nc\nd\ne"
 
 
-@pytest.mark.parametrize("text", ["The “café”—it’s only £5…", "Größe, ação, ¿qué?", "It’s fine."])
+@pytest.mark.parametrize("text", ["“Café”—it’s £5…", "“Hi”", "Größe, ação, ¿qué?", "It’s fine."])
 def test_western_windows_text_is_read(text):
     assert decode_text(text.encode("cp1252")) == text
 
