@@ -69,8 +69,8 @@ def _fused(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, *relative: Tensor | N
     for size, first, count in spans.tolist():
         own, keys = slice(own.stop, own.stop + size), slice(first, first + count)
         if size and count:
-            heads = (x.transpose(0, 1)[None] for x in (q[own], k[keys], v[keys]))
-            out[own] = F.scaled_dot_product_attention(*heads)[0].transpose(0, 1)
+            queries, *pair = (x.transpose(0, 1)[None] for x in (q[own], k[keys], v[keys]))
+            out[own] = F.scaled_dot_product_attention(queries, pair[0], pair[1])[0].transpose(0, 1)
     return out
 
 
