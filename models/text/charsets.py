@@ -9,7 +9,7 @@ _UNICODE = (
 )
 _ENCODINGS = ("ascii", *_UNICODE, "cp1252")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f]")
-# What UTF-8, Mac Roman, and two Chinese characters or a Russian word become when read as Windows-1252.
+# What UTF-8, Mac Roman, two Chinese characters or a Russian word become, read as Windows-1252.
 _MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€|[a-z][À-ÖŠŒŽ]|\ufffd|[^\x00-\x7f\xa0“”‘’«»–—…]{4}")
 _NEWLINE = re.compile("\r{0,2}\n|[\r\x85\u2028\u2029]")
 _ADVICE = "Save it as UTF-8."
