@@ -211,10 +211,14 @@ class Engine:
     def __contains__(self, model: str) -> bool:
         return model in self._models.names or model in self._models.recognisers
 
-    def check_voice(self, voice: Voice) -> None:
-        """Raise `InputError` if there are loaded models that clone, and none can use this voice."""
+    def check_voice(self, voice: Voice, name: str | None = None) -> None:
+        """Raise `InputError` if there are loaded models that clone, and none can use this voice.
+
+        With a `name`, only that model is asked.
+        """
         refusal = None
-        for model in [r.model for r in self._models.loaded if r.model.spec.clones]:
+        asked = [each.model for each in self._models.loaded if name in (None, each.state.name)]
+        for model in [model for model in asked if model.spec.clones]:
             try:
                 return model.check_voice(voice)
             except InputError as error:

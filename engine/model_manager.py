@@ -42,6 +42,8 @@ class ModelInfo:
     files: tuple[Path, ...] = ()
     family: str | None = None  # of a speech model
     clones: bool = False
+    clip_seconds: tuple[float, float] = (0, float("inf"))
+    languages: tuple[str, ...] | None = None  # known only of the models that it was started with
     transcribes: bool = False
 
 
@@ -150,10 +152,12 @@ class ModelManager:
             return ModelInfo(name, True, transcribes=True)
         if loaded := self.pinned.get(name):
             spec = loaded.model.spec
-            return ModelInfo(name, True, spec.files, spec.family, spec.clones)
+            return ModelInfo(
+                name, True, spec.files, spec.family, spec.clones, spec.clip_seconds, spec.languages
+            )
         entry = collection.models[name]
         is_loaded = entry.identity in self.on_demand or entry.identity in self._pinned_files
-        return ModelInfo(name, is_loaded, entry.files, entry.family, clones=True)
+        return ModelInfo(name, is_loaded, entry.files, entry.family, True, entry.clip_seconds)
 
     async def model_for(self, voice: Voice) -> str | None:
         """The first model that can speak in a voice. None if no model clones.

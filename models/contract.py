@@ -52,6 +52,7 @@ class Spec:
     dtype: torch.dtype
     codes: int = 1  # in each token
     clones: bool = False  # it takes a `Voice`
+    clip_seconds: tuple[float, float] = (0, float("inf"))  # the shortest and longest that it clones
     elastic: bool = False  # its prompts have `state_bytes`, so the caches leave room for those
     languages: tuple[str, ...] = ("auto", "en")
     # Weights that other models may hold too, by the `id` of their owner.

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from stretto.models.errors import InputError
 from stretto.models.text import cuts
 from stretto.models.text.frontend import Segment, segments
+from stretto.models.text.languages import unspoken
 from stretto.models.voice import Voice
 
 MAX_TEXT_CHARACTERS = 100_000
@@ -124,11 +125,7 @@ class Request:
                 "voice",
             )
         if self.language not in languages:
-            raise InputError(
-                f"This model cannot speak {self.language[:40]!r}. "
-                f"Its languages: {', '.join(languages)}.",
-                "language",
-            )
+            raise unspoken(self.language, languages)
 
     def segments(self) -> Iterable[Segment]:
         if not self.split:

@@ -12,7 +12,13 @@ import torch
 from stretto.kernels.linear import pack_linears
 from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Model, Reader, Span, Spec
-from stretto.models.cosyvoice.conditioning import Conditioner, Context, divide
+from stretto.models.cosyvoice.conditioning import (
+    LONGEST_CLIP,
+    SHORTEST_CLIP,
+    Conditioner,
+    Context,
+    divide,
+)
 from stretto.models.cosyvoice.flow.encoders import LOOKAHEAD
 from stretto.models.cosyvoice.flow.layers import CHUNK_TOKENS, MOST_SPEECH_TOKENS
 from stretto.models.cosyvoice.flow.network import Flow
@@ -90,6 +96,7 @@ class CosyVoice(Model):
             device=lm.table.device,
             dtype=lm.table.dtype,
             clones=True,
+            clip_seconds=(SHORTEST_CLIP, LONGEST_CLIP),
             elastic=True,
             languages=LANGUAGES,
             files=files,

@@ -16,7 +16,13 @@ from stretto.models.checkpoints.weights import weight_bytes
 from stretto.models.contract import Cadence, Model, Span, Spec
 from stretto.models.errors import InputError
 from stretto.models.gpt_sovits.checkpoint import SAMPLE_RATE
-from stretto.models.gpt_sovits.conditioning import Conditioner, Phones, Reference
+from stretto.models.gpt_sovits.conditioning import (
+    LONGEST_CLIP,
+    SHORTEST_CLIP,
+    Conditioner,
+    Phones,
+    Reference,
+)
 from stretto.models.gpt_sovits.prior import FRAMES_PER_TOKEN, PriorEncoder
 from stretto.models.gpt_sovits.vocoder import MOST_PHONES, MOST_TOKENS, SovitsPrompt, SovitsVocoder
 from stretto.models.layers.packed_conv import tile_convolutions
@@ -73,6 +79,7 @@ class GptSovits(Model):
             dtype=t2s.waves.dtype,
             precision=dtype_names(t2s=t2s.waves.dtype, sovits=t2s.waves.dtype),
             clones=True,
+            clip_seconds=(SHORTEST_CLIP, LONGEST_CLIP),
             languages=conditioner.front_end.modes,
             family="gpt-sovits",
             **spec,

@@ -118,10 +118,7 @@ class FrontEnd:
 
     def _divide(self, text: str, mode: str) -> list[scripts.Stretch]:
         if mode not in self.modes:
-            raise InputError(
-                f"This model cannot speak {mode[:40]!r}. Its languages: {', '.join(self.modes)}.",
-                "language",
-            )
+            raise languages.unspoken(mode, self.modes)
         return scripts.divide(text, mode)
 
     def _pieces(self, text: str, mode: str, normalize: bool) -> Iterator[Run]:

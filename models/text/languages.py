@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,6 +57,13 @@ class Reader:
         module = _module(language)
         text = module.normalize(text)
         return Run(language, text, tuple(module.phonemes(text, **self._options.get(language, {}))))
+
+
+def unspoken(mode: str, modes: Sequence[str]) -> InputError:
+    """The refusal of a `language` that is not among a model's."""
+    asked = NAMES.get(mode.removeprefix("all_"), repr(mode[:40]))
+    known = ", ".join(f"{NAMES[each]} ({each})" if each in NAMES else each for each in modes)
+    return InputError(f"This model cannot speak {asked}. Its languages: {known}.", "language")
 
 
 def is_installed(language: str) -> bool:

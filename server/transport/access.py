@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Collection
 from ipaddress import ip_address
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -116,7 +117,8 @@ def _key_problem(scope: Scope, headers: Headers, key: str) -> str | None:
     offers.append(headers.get("x-api-key", ""))  # as Cartesia's clients send it
     for protocol in scope.get("subprotocols", ()):
         if protocol.startswith(KEY_PROTOCOL):
-            offers.append(protocol.removeprefix(KEY_PROTOCOL))
+            offer = protocol.removeprefix(KEY_PROTOCOL)
+            offers += [offer, unquote(offer, "latin-1")]  # a subprotocol cannot hold / or =
     if any(secrets.compare_digest(offer.encode("latin-1"), key.encode()) for offer in offers):
         return None
     return WRONG_KEY if any(offers) else NO_KEY

@@ -129,7 +129,7 @@ def test_markup_is_checked_if_it_is_going_to_be_read():
         ({}, "The sign said 出口.", "en", "Chinese letters", "input"),
         ({}, "你好。\U00020002", "zh", "no Mandarin reading", "input"),
         ({"v1": True}, "안녕", "auto", "cannot speak Korean", "input"),
-        ({"v1": True}, "你好", "yue", "cannot speak 'yue'", "language"),
+        ({"v1": True}, "你好", "yue", "cannot speak Cantonese", "language"),
         ({"english_only": True}, "はい", "auto", "cannot speak Japanese", "input"),
         ({"lacking": {"zh": "No RoBERTa."}}, "你好", "auto", "No RoBERTa", "input"),
     ],
