@@ -59,7 +59,9 @@ def test_an_8_gb_card_and_a_t4_hold_a_few(name, total_bytes, bfloat16, monkeypat
     assert reserved([*model.prompts(Request(text=SENTENCE))] * 3) <= room
 
 
-@pytest.mark.parametrize("tokens", [20, 100, 200])
+@pytest.mark.parametrize(
+    "tokens", [*(pytest.param(n, marks=pytest.mark.full) for n in (20, 100)), 200]
+)
 @torch.inference_mode()
 def test_a_stream_of_any_length_holds_no_more_pages_than_it_reserved(tokens):
     model = noise_cosyvoice()

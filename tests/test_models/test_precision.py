@@ -122,7 +122,6 @@ def output(model, network):
     ("name", "network"),
     [
         ("v3-tiny", "flow"),
-        ("gepard", "codec"),
         *(
             pytest.param(*case, marks=pytest.mark.full)
             for case in [
@@ -131,6 +130,7 @@ def output(model, network):
                 ("v2-tiny", "flow"),
                 ("v2-tiny", "hift"),
                 ("gepard", "talker"),
+                ("gepard", "codec"),
             ]
         ),
     ],
@@ -147,7 +147,7 @@ def test_auto_is_right_where_float16_overflows(name, network, card, monkeypatch)
     assert auto.spec.precision[network] == ("bfloat16" if ranged else "float32")
 
 
-@pytest.mark.parametrize("dtype", [None, float32])
+@pytest.mark.parametrize("dtype", [None, pytest.param(float32, marks=pytest.mark.full)])
 def test_only_auto_convolves_in_tf32(dtype, monkeypatch):
     monkeypatch.setattr("stretto.models.precision.card_of", lambda device: AMPERE)
     cosyvoice = standins_cosyvoice.noise_cosyvoice(dtype=dtype)
