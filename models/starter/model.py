@@ -59,6 +59,7 @@ class Starter(Model):
         vits: Vits,
         lexicon: Lexicon | None = None,
         revision: str | None = None,
+        files: tuple[Path, ...] = (),
     ) -> None:
         self.t2s, self.refiner, self.vits = t2s, refiner, vits
         pack_linears(t2s)
@@ -73,6 +74,7 @@ class Starter(Model):
             slot_bytes=StarterVocoder.slot_bytes(vits),
             device=t2s.waves.device,
             dtype=t2s.waves.dtype,
+            files=files,
             revision=revision,
             family="starter",
             precision=dtype_names(
@@ -170,6 +172,7 @@ def load(source: Source) -> Starter:
         path.name: path for path in (source.folder.iterdir() if source.folder else source.files)
     }
     own, graph = given.get(WEIGHTS.name), given.get(Path(piper.GRAPH).name)
+    files = tuple(filter(None, (own, graph)))
     graph = graph or hub.fetch(piper.REPOSITORY, piper.GRAPH, source.revision)
     weights = read_safetensors(own or WEIGHTS)
     t2s = T2S.load(tokens.DECODER, rename(under(weights, "decoder."), {"decoder.": ""}))
@@ -177,4 +180,4 @@ def load(source: Source) -> Starter:
     vits = Vits.load(piper.CONFIG, piper.read_weights(graph))
     for network in (t2s, refiner, vits):
         network.to(source.device, source.dtype_for(Need.HALF))
-    return Starter(t2s, refiner, vits, source.lexicon, hub.revision_of(graph))
+    return Starter(t2s, refiner, vits, source.lexicon, hub.revision_of(graph), files)
