@@ -137,7 +137,8 @@ async def _model_identity(engine: Engine, settings: Settings, name: str | None) 
 def _key(request: Request, model: object, reading: object) -> str:
     """Names everything that a passage's audio depends on. Its place in the book is not that."""
     voice = request.voice
-    speaker = voice and [voice.text, voice.language, voice.clip.digest]
+    clips = (voice.clip, *voice.auxiliary) if voice else ()
+    speaker = voice and [voice.text, voice.language, *(clip.digest for clip in clips)]
     facts = [request.text, reading, request.language, request.speed, request.seed, speaker, model]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 

@@ -16,7 +16,11 @@ _LONGEST_HEADING = 100  # characters, of one that no # marks
 _LONGEST_WRAPPED_LINE = 100  # with a longer line, each line is a paragraph
 _NAMED_LEVEL = 0  # of a heading such as "Chapter 3", which always starts a chapter
 
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?=[\w-]+:)((?:.*\n){1,100}?)(?:---|\.\.\.)[ \t]*\n")
+# Each line is a field, part of one or a comment. Prose between two scene breaks is not.
+_FRONT_MATTER = re.compile(
+    r"\A---[ \t]*\n(?=[\w-]+:)((?:(?>[\w-]+(?: [\w-]+)?:.*|[ \t#\]].*|- .*|)\n){1,100}?)"
+    r"(?:---|\.\.\.)[ \t]*\n"
+)
 _FIELD = re.compile(r"""^(title|author):[ \t]*["']?(.*?)["']?[ \t]*$""", re.M)
 _COMMENT = re.compile(r"<!--(?:(?!<!--|-->).)*+-->", re.S)
 _FENCE = re.compile(r" {0,3}(?:```|~~~)")

@@ -23,11 +23,13 @@ _UNREAD = word_set("head title script style rt rp template desc annotation annot
 _UNREAD_ROLES = word_set("pagebreak noteref backlink toc landmarks page-list")
 _SPEECH_TAGS = word_set("voice break prosody say-as spell")  # these go on to the engine
 _MARKED_SECTION = re.compile(r"<!\[(?!CDATA\[)")
+_RAISED_NUMBER = re.compile(r"\s*+\[?[-−]?\d[\d,–-]*+\]?\s*+")
+_AS_SUPERSCRIPT = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻", "[]")
 _TAG_LIKE = re.compile("<(?=[A-Za-z/!?])")
 
 
 class UnfinishedError(ValueError):
-    """The page ends inside a tag or a comment."""
+    """The page ends inside a tag, a comment, or an element that is not read."""
 
 
 def read(page: str) -> list[Block | str]:
@@ -35,7 +37,7 @@ def read(page: str) -> list[Block | str]:
     parser = _Parser()
     page = _MARKED_SECTION.sub("<!x", page)  # as a comment, where the parser would fail
     parser.feed(page + "<p>")  # `close` takes quadratic time over tags that never end
-    if parser.rawdata:
+    if parser.rawdata or parser.is_skipping:
         raise UnfinishedError
     return parser.parts
 
@@ -56,6 +58,11 @@ class _Parser(HTMLParser):
         self._text: list[str] = []
         self._kind = Kind.PARAGRAPH
         self._unread, self._depth = "", 0  # the element that is being skipped, and its nesting
+        self._inside: set[str] = set()  # of "sup" and "a", which together make a note's mark
+
+    @property
+    def is_skipping(self) -> bool:
+        return bool(self._depth)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: value or "" for name, value in attrs}
@@ -70,6 +77,8 @@ class _Parser(HTMLParser):
             self._unread, self._depth = tag, tag not in _VOID
         elif tag in _HEADINGS:
             self._kind = Kind.HEADING
+        elif tag == "sup" or (tag == "a" and "href" in values):
+            self._inside.add(tag)
         elif tag == "hr":
             self.parts.append(Block(Kind.SCENE_BREAK))
         elif tag == "br" and self._kind is Kind.HEADING:
@@ -88,9 +97,13 @@ class _Parser(HTMLParser):
             self._kind = Kind.PARAGRAPH if tag in _HEADINGS else self._kind
         elif tag in _SPEECH_TAGS - {"break"}:
             self._text.append(f"</{tag}>")
+        else:
+            self._inside.discard(tag)
 
     def handle_data(self, data: str) -> None:
         """A tag that the page shows its reader is text, and no markup."""
+        if "sup" in self._inside and _RAISED_NUMBER.fullmatch(data):
+            data = "" if "a" in self._inside else data.translate(_AS_SUPERSCRIPT)
         if not self._depth and (self._text or data.strip()):
             self._text.append(_TAG_LIKE.sub("&lt;", data))
 
@@ -102,3 +115,4 @@ class _Parser(HTMLParser):
         if text := " ".join("".join(self._text).split()):
             self.parts.append(Block(self._kind, text))
         self._text = []
+        self._inside.clear()

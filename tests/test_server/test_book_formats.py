@@ -7,7 +7,7 @@ import pytest
 from support import epubs
 
 from stretto.engine import InputError
-from stretto.server.books import epub, passages, plain
+from stretto.server.books import epub, passages, plain, xhtml
 from stretto.server.books.passages import CHAPTER_PAUSE, HEADING_PAUSE, PARAGRAPH_PAUSE, SCENE_PAUSE
 
 
@@ -74,6 +74,25 @@ def test_paragraphs_with_no_blank_line_between_them():
     long = "It went on and on. " * 6 + "So it did."
     assert texts(f"{long}\nHe left.\nShe stayed.") == [long, "He left.", "She stayed."]
     assert texts("  One ends.\nIt wraps.\n  Two.") == ["One ends.\nIt wraps.", "Two."]
+
+
+def test_prose_between_two_rules_is_not_front_matter():
+    assert texts("---\nNote: he left.\n\nShe stayed.\n\n---\nEnd.") == [
+        "Note: he left.",
+        "She stayed.",
+        "End.",
+    ]
+    assert texts("---\ntags:\n- a\n\n# b\nlast edit: >\n  May\n---\nEnd.") == ["End."]
+
+
+def test_a_raised_number_does_not_join_the_number_before_it():
+    page = '<p>10<sup>6</sup> on the 4<sup>th</sup>, 1914.<a href="#n"><sup>12</sup></a> So 2</p>'
+    assert [block.text for block in xhtml.read(page)] == ["10⁶ on the 4th, 1914. So 2"]
+
+
+def test_an_unread_element_that_never_ends_does_not_hide_the_page():
+    with pytest.raises(xhtml.UnfinishedError):
+        xhtml.read("<p><ruby>漢<rt>かん</ruby>字</p><p>The rest.</p>")
 
 
 def test_an_edit_of_a_long_paragraph_changes_few_of_its_passages():
