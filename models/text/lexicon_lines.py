@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 MAX_LINE = 4000  # characters, with notes
 _TITLE_LINES = 10  # the most that may stand above a header
@@ -36,7 +36,7 @@ _SPLIT_NUMBER = re.compile(r"[$€£]?\d{1,3},\d{3}\b")
 _WORD_HEADING = re.compile(
     r"(?:\w+ )?(?:word|term|name|grapheme|phrase|character)s?|text|spelling|written(?: \w+)?"
     r"|original|entry|headword|orthography|token|from|find|source|[单單]?[词詞][语語]?|[汉漢]?字"
-    r"|単語|表記|단어"
+    r"|単語|表記|단어|acronyms?|abbreviations?|input"
 )
 # The first kind names a column of readings whatever is beside it. The second is also plain words.
 _READING_HEADING = re.compile(
@@ -44,6 +44,7 @@ _READING_HEADING = re.compile(
     r"|respelling|arpabet|pinyin|jyutping|sounds like|(?:say|read|spoken|said)(?: it)? (?:as|like)"
     r"|how (?:to say|it sounds)(?: it)?|[读讀][音法]|[发發発]音|拼音|[粤粵]拼|読み方?|발음)"
     r"|phones?|phoneme|readings?|say|spoken(?: \w+)?|alias|replacement|replace(?: with)?|to|ipa"
+    r"|expansion|output"
 )
 _NOTATIONS = {"拼音": "pinyin", "粤拼": "jyutping", "粵拼": "jyutping"}
 
@@ -154,9 +155,14 @@ def _list(lines: list[tuple[int, str]], usual: str) -> Iterator[tuple[int, list[
                     f"Is the word {cells[0].strip()[:40]!r}, or does it end sooner, as on other "
                     "lines? Put a tab between the word and its reading."
                 )
-        if name == " " and usual in _DELIMITERS and _REST_OF_NAME.match(cells[-1]):
+        if name == " " and _REST_OF_NAME.match(cells[-1]):
             with at_line(number):
-                raise ValueError(f"It has no {usual!r}, as the other lines do, to end its word.")
+                if usual in _DELIMITERS:
+                    raise ValueError(
+                        f"It has no {usual!r}, as the other lines do, to end its word."
+                    )
+                if cells[0].endswith("."):
+                    raise ValueError(f"Is the word {cells[0][:40]!r}? Put = after the whole of it.")
         yield number, cells
 
 
@@ -222,10 +228,3 @@ def _row(number: int, cells: list[str], header: _Header | None) -> Row:
     column = next((i for i in header.readings if cells[i]), next(iter(header.readings)))
     heading = header.readings[column].split()[-1]
     return Row(number, cells[header.word], cells[column], _NOTATIONS.get(heading, heading))
-
-
-def parse(line: str) -> Any:
-    """The first entry of one line, if it has any."""
-    from stretto.models.text.lexicon_readings import entries
-
-    return next(entries(rows(line, table=False)), None)

@@ -9,15 +9,13 @@ from itertools import pairwise
 import pytest
 
 from stretto.models.errors import InputError
-from stretto.models.text import clean, cuts, en, lexicon_lines, segment
+from stretto.models.text import clean, cuts, en, lexicon_lines, lexicon_readings, segment
 from stretto.models.text.clean import has_speech
 from stretto.models.text.frontend import FrontEnd, segments
 from stretto.models.text.lexicon import Lexicon
 from stretto.models.text.symbols import MARKS, SYMBOLS_V1, SYMBOLS_V2
 
-LEXICON = Lexicon(
-    map(lexicon_lines.parse, ["km K EY1", "May = might", "银行 yin2 hang2", "한 ㅎ ㅏ"])
-)
+LEXICON = Lexicon.parse("km K EY1\nMay = might\n银行 yin2 hang2\n한 ㅎ ㅏ")
 FRONT_END = FrontEnd(lexicon=LEXICON)
 METHODS = [None, *cuts.METHODS]
 ROUNDS = 150
@@ -123,7 +121,8 @@ def test_any_lexicon_line_is_an_entry_or_a_value_error():
     accepted = 0
     for _ in range(10 * ROUNDS):
         try:
-            entry = lexicon_lines.parse(random_text(rng, fragments))
+            rows = lexicon_lines.rows(random_text(rng, fragments), table=False)
+            entry = next(lexicon_readings.entries(rows), None)
         except ValueError:
             continue
         if entry:
