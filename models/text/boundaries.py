@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stretto.models.text import html_tags, latex
-from stretto.models.text.clean import BLOCK_START, LINK, ONE_LINE_BLOCK, URL
+from stretto.models.text.clean import BLOCK_START, LINK, LINK_TARGET, ONE_LINE_BLOCK, URL
 from stretto.models.text.en.abbreviations import dot_ends_sentence
 from stretto.models.text.plain import CJK, HAN, KANA, SUPERSCRIPTS
 
@@ -22,7 +22,7 @@ _CLAUSE_END = re.compile(
     r"|\s[-–]+(?=\s)|\s(?=\()"
 )
 _NEW_BLOCK = re.compile(rf"{BLOCK_START}|[ \t]*+[\r\n]")
-_LIST_NUMBER = re.compile(r"(?:^|[.!?。] )[ \t]*+(?:\#{1,6} )?(?:\*\*)?\d{1,3}\.\Z", re.M)
+_LIST_NUMBER = re.compile(r"(?:^|[.!?。] )[ \t>]*+(?:\#{1,6} )?(?:\*\*)?\d{1,3}\.\Z", re.M)
 _LOWER_CASE_NEXT = re.compile(r"\s{1,8}[a-z]")
 # "March 3, 2021", and the Korean "2024. 6. 9."
 _INSIDE_DATE = re.compile(
@@ -31,7 +31,13 @@ _INSIDE_DATE = re.compile(
 _URL = re.compile(rf"\S{{0,8}}?{URL}")
 _LONGEST_ADDRESS = 2000
 _LONGEST_MARKUP = 200  # characters before a cut
-_MARKUP = (("[", LINK), ("[", html_tags.CITATION), ("【", html_tags.CITATION), ("<", html_tags.TAG))
+_MARKUP = (
+    ("[", LINK),
+    ("[", LINK_TARGET),
+    ("[", html_tags.CITATION),
+    ("【", html_tags.CITATION),
+    ("<", html_tags.TAG),
+)
 
 # Places to cut a clause, from the best down. The first leaves out the spaces inside an expression
 # ("$5 million", "9:45 pm", "Dr. Reyes"); then come the likely word ends of unspaced scripts.

@@ -23,8 +23,8 @@ URL = r"(?:https?://|www\.)(?:[.,;:!?]*+[-A-Za-z0-9_/%#=&~+@])++"
 
 # Matched at the start of a line. Segmenting uses them too, to tell a new block from a wrapped line.
 BLOCK_START = (
-    r"[ \t]*+(?:[-*+•‣◦▪][ \t]|(?:\*\*)?\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~"
-    r"|\*\*[^*\n]{1,60}(?::\*\*|\*\*:))"
+    r"[ \t>]*+(?:[-*+•‣◦▪][ \t]|(?:\*\*)?\d{1,3}[.)][ \t]|\#{1,6}[ \t]|\||```|~~~"
+    r"|\*\*[^*\n]{1,60}(?::\*\*|\*\*:)|[●■▶►➤✓✔✅❌])"
 )
 ONE_LINE_BLOCK = re.compile(
     r"\#{1,6}[ \t]|\||(?:\*\*[^*\n]{1,100}+\*\*:?"
@@ -40,7 +40,7 @@ _FACE = re.compile(
 _BARE_FACE = re.compile(
     rf"(?<!\w)([^\W\0-\u03ff{HAN}])_\1(?!\w)"  # ಠ_ಠ
     r"|\^[-_.oOω]?\^++|>[_.]?<(?![\w/])|([@*=+])_\2"
-    r"|(?<!\S)>?[:;=]-?[()/\\*](?!\S)"
+    r"|(?<!\S)(?:>?[:;=]-?[()/\\*]|[:;]-?[DP])(?!\S)"
     r"|(?<!\S)</?3++(?= *+(?:[!\n]|\Z)| [A-Z])|(?<=\bI )<3\b"  # a heart, and not "under 3"
 )
 _EYE = re.compile("[•・･´`｀^＾°≧≦◕￣¯ಠ╹＞＜]")
@@ -49,8 +49,13 @@ _COMMA_BETWEEN_NUMBERS = re.compile("(?<=[0-9])，(?=[0-9])")  # never a thousan
 _SHORT_CJK_LINE = re.compile(rf".{{0,19}}[{CJK}]")  # too short to have been wrapped
 
 _BLOCK_START = re.compile(BLOCK_START)
-_QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d) *+)*+")
-_SILENT_LINE = re.compile(r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: #~§]*+|[-+|○△□◎×/<> ]{3,}+")
+_QUOTE_MARKS = re.compile(r"(?:>++(?!=| ?\d++(?![.)] )) *+)*+")
+LINK_TARGET = re.compile(r"\[[^\[\]^]++\]: <?https?://\S++(?: \"[^\"]*+\")?")  # of [text][name]
+_SILENT_LINE = re.compile(
+    r"(?:```|~~~)[`~]*+[\w+#-]*+|[-=*_|: #~§]*+|[-+|○△□◎×/<> ]{3,}+|" + LINK_TARGET.pattern
+)
+_HARD_BREAK = re.compile(r"(?<=[^\s\\:]) ?\\$(?=\n)", re.M)
+_REFERENCE_LINK = re.compile(r"(?<![\w\])])\[([^\W\d][^\[\]]++)\]\[[\w -]*+\]")
 _LINE_MARK = re.compile(r"\A(?:#{1,6} |[-*+•‣◦▪→⇒] ++(?:\[[ xX]\] )?)|(?<= )##++\Z")
 _LIST_NUMBER = re.compile(r"\A(?:\*\*)?0?(\d{1,3})[.)] (?=\S)")
 LINK = re.compile(r"!?\[([^\[\]]*+)\]\((?:[^\s()\[\]]|\([^\s()]*+\))*+(?: \"[^\"]*+\")?\)")
@@ -69,7 +74,8 @@ _EMPHASIS = re.compile(r"(?<![A-Za-z\d*\\])(\*{1,3}+)(?![\s号號键鍵])([^*]++
 # Of the asterisks with no partner, these are said. The others are footnote marks, or emphasis that
 # goes on in another segment.
 _MARKS = re.compile(
-    r"(?P<power>(?<=\w)\*\*(?=\d\b))|(?P<said>(?<=\d)\*++(?=\d)|(?<![\w*])\*(?=\d|\.\w)"
+    r"(?P<power>(?<=\w)\*\*(?=\d\b)|(?<=[\w)]) \*\* (?=\d|[a-z]\b(?! [a-z])))"
+    r"|(?P<said>(?<=\d)\*++(?=\d)|(?<![\w*])\*(?=\d|\.\w)"
     rf"|(?<=[{CJK}])\*(?=\d)|(?<=[\d)])\*(?=[A-Za-z(])|(?<=\b[A-Za-z])\*(?=[A-Za-z]\b|[\d(])"
     r"|(?<=[A-Za-z]{2})\*(?=\d)|(?:(?<=\b[A1-7])|(?<=[^*] )|(?<=[(\"'「#\\]))\*(?! \*)"
     r"(?=[\s.,;:!?)\"'」#]|\Z)"
@@ -93,7 +99,7 @@ def clean(text: str) -> str:
     text = plain_characters(_FACE.sub(_without_face, text))
     text = _BARE_FACE.sub(" ", latex.without_latex(html_tags.without_tags(text)))
     blocks: list[list[str]] = [[]]
-    for line in _BROKEN_WORD.sub(_mended, text).split("\n"):
+    for line in _BROKEN_WORD.sub(_mended, _HARD_BREAK.sub("", text)).split("\n"):
         line = line.strip()
         line = _QUOTE_MARKS.sub("", line, count=1)
         if _SILENT_LINE.fullmatch(line):
@@ -152,7 +158,8 @@ def _mended(match: re.Match[str]) -> str:
 
 
 def _plain_block(block: str) -> str:
-    block = _EMPHASIS.sub(r"\2", _FOOTNOTE.sub("", LINK.sub(r"\1", block)))
+    block = _REFERENCE_LINK.sub(r"\1", LINK.sub(r"\1", block))
+    block = _EMPHASIS.sub(r"\2", _FOOTNOTE.sub("", block))
     return " ".join(_MARKS.sub(_mark, block).split())
 
 

@@ -49,6 +49,7 @@ _BRACKETED = re.compile(
     r"(?<![A-Za-z\d])<<?(?=[^\W\d])([^<>\n]{1,200}+)(?<! )>>?(?!\d)"
     r"|<([A-Za-z][\w, ]++)(?<! )>(?!\w)"
 )
+_QUOTED_TAG = re.compile(r"`</?([A-Za-z][\w:-]*+) ?/?>`")  # it is spoken of, so its name is a word
 _RAISED = re.compile(r"<sup>(\d{1,3})</sup>")
 _AS_SUPERSCRIPT = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -62,6 +63,7 @@ def without_tags(text: str) -> str:
     """A block's tag leaves a blank line, and a table cell's a bar."""
     if "<" not in text and "[" not in text:
         return text
+    text = _QUOTED_TAG.sub(r"\1", text)
     return TAG.sub(_in_place_of, _CONTROL_TOKEN.sub(" ", _HIDDEN.sub(" ", text)))
 
 

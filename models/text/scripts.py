@@ -20,16 +20,21 @@ _AFTER_NUMBER = (
 )
 _OTHER_LETTER = rf"[^\W\d_{CJK}]"
 _UNNAMED_SIGN = any_sign(SIGNS - {*NAMES["zh"], *units.CURRENCIES["zh"]})  # English has every name
+# English alone names the signs before an address's @.
+_ADDRESS = (
+    r"(?<![A-Za-z\d._+-])[A-Za-z\d]++[._+-][A-Za-z\d._+-]*+@[A-Za-z\d-]++(?:\.[A-Za-z\d-]++)++"
+)
 _WORD = re.compile(
     rf"{_AFTER_NUMBER}|(?<=[\d{CJK}])/{units.DIVISOR}|{units.CURRENCY}(?= ?[$¥]?\d)"
     rf"|[Α-ω](?!{_OTHER_LETTER})"  # a lone Greek letter is a symbol
     rf"|(?P<han>[{HAN}]++)|(?P<ja>[{KANA}]++)|(?P<ko>[{HANGUL}]++)|"
-    rf"(?P<en>{URL}|{_OTHER_LETTER}++|{_UNNAMED_SIGN})"
+    rf"(?P<en>{URL}|{_ADDRESS}|{_OTHER_LETTER}++|{_UNNAMED_SIGN})"
 )
 # Up to the last pause between two words. A mark directly before a digit may be part of a number.
 _TO_LAST_PAUSE = re.compile(r".*(?:[。、!?;…—\n)]|(?<!\d)[,:]|[,:.](?!\d))[\s\"'」』》】\]]*", re.S)
 # Inside a CJK sentence, a lone size such as 24GB is said by its letters, as in GPT-SoVITS.
 _SIZE = re.compile(r"\A( ?(?:[\d.]++)?) ?([KMGT])B(?=\W*+\Z)")
+_HAS_ADDRESS = re.compile(_ADDRESS)
 _ATTACHED = re.compile(r"[-/_]?\d")
 # MP3, GPT-4 and B2B are said in English.
 _SHORT_NAME = re.compile(r"[A-Za-z]{2}[-/_]?\d(?!\.?\d)|\b[A-Z]2[A-Z]\b")
@@ -164,7 +169,9 @@ def _numbers_in(language: str, stretches: list[Stretch]) -> list[Stretch]:
         Stretch(language if index % 2 else stretch.language, part)
         for stretch in stretches
         for index, part in enumerate(
-            _NUMBER.split(stretch.text) if stretch.language == "en" else [stretch.text]
+            _NUMBER.split(stretch.text)
+            if stretch.language == "en" and not _HAS_ADDRESS.search(stretch.text)
+            else [stretch.text]
         )
     )
 

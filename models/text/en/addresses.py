@@ -25,7 +25,7 @@ _TAIL = r"[^\s<>\"()\[\]|—]*+"
 
 @RULES.on(
     rf"\b(?:(?i:https?)://|(?=(?i:www)\.\w|(?:s?ftp|file|wss?|ssh|s3)://))(?P<url>\w{_TAIL})"
-    rf"|(?<![\w.+-])(?P<mail>\w[\w.+-]*+@{_HOST}++(?:/{_TAIL})?)"
+    rf"|(?<![\w.+-])(?P<mail>\w[\w.+-]*+@(?:{_HOST}++(?:/{_TAIL})?|[A-Za-z]++\b))"
     rf"|(?<![\w.-])(?P<site>(?:[A-Za-z\d-]++\.){{1,6}}(?:(?:{_DOMAINS})\b|[a-z]{{2,6}}(?=/\w))"
     rf"(?:(?::\d++)?/{_TAIL})?)"
 )

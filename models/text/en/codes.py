@@ -65,7 +65,8 @@ _IDENTIFIED = any_of(
 
 @RULES.on(
     rf"(\b(?i:(?:{_DIALLED})(?: code| number| (?:us|me) (?:at|on)| is|\.?:)? )[*#]?)"
-    rf"(\d{{3,}}+(?:[ -]\d{{2,}}+)*+){_END}(?! (?:people|times|customers))"
+    rf"(\d{{3,}}+(?:[ -]\d{{2,}}+)*+){_END}"
+    r"(?! (?:people|times|customers|lines|files|characters|bytes|words|of (?:the|us|you|y?our)))"
 )
 def _dialled(match: Match) -> str:
     return f"{match[1].replace('#', 'pound')} {_in_groups(match[2])}"
@@ -92,7 +93,8 @@ def _masked(match: Match) -> str:
 
 
 @RULES.on(
-    r"(?<![\w$£€.,])(?:([1-9]\d\d) ?\(([a-zK])\)|(401(?=[kK])|403(?=[bB])|457(?=b)|501(?=c))(\w))"
+    r"(?<![\w$£€.,])(?:([1-9]\d\d) ?\(([a-zK])\)|(401(?=-?[kK])|403(?=-?[bB])|457(?=b)|501(?=c))"
+    r"-?(\w))"
     r"(?:\((\d)\)|(?<=c)(\d))?(s?)(?!\w)"
 )
 def _section_of_law(match: Match) -> str:
@@ -111,6 +113,10 @@ def _video_format(match: Match) -> str:
     return f"{numbers.in_pairs(match[1])} {match[2].upper()}"
 
 
+RULES.replace(
+    r"(?<![\w$£€.,])10(?:40|9[589])(?=-[A-Z]| (?:form|contractor|income|worker))",
+    lambda match: f"ten {numbers.pair(int(match[0][2:]))}",
+)  # tax forms
 RULES.replace(r"\b529(?= (?:plan|account|college))", "five twenty-nine")
 
 _PARTS = any_of(

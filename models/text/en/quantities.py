@@ -16,14 +16,18 @@ from stretto.models.text.rules import (
 RELATIONS = Rules(spaced=True, needs=r"\d")  # before prices and measures, which keep their digits
 RULES = Rules(spaced=True, needs=r"[\d^]")
 
+_NUMBERED = re.compile(r"(?i)\b(?:chapter|part|page|step|table|figure|episode) \Z")
+
 
 @RELATIONS.on(
     rf"{SPACED_GROUPS}|(?<={money.SIGN})\d{{3}}(?: \d{{3}})++\b"
     rf"|{START}\d\d?(?:,\d\d){{1,6}},\d{{3}}(?!\d)"
     rf"|{START}[1-9]\d{{0,2}}(?:\.\d{{3}}){{2,}}+(?![\d.]?\d)"
 )
-def _thousands(match: Match) -> str:
+def _thousands(match: Match) -> str | None:
     """Groups set off by spaces or dots, or as in India, become the usual ones."""
+    if " " in match[0] and " 0" not in match[0] and follows(_NUMBERED, match):
+        return None
     return re.sub(r"(?<=\d)(?=(?:\d{3}){1,12}\Z)", ",", re.sub(r"\D", "", match[0]))
 
 
@@ -42,6 +46,9 @@ RELATIONS.replace(
     "by",
 )
 RELATIONS.replace(r"(?<=\d)x\b(?! ?[-+−=^<>])", "times")
+RELATIONS.replace(
+    r"(?<=\b(?:1[1-9]|20)\d\d) / (?=(?:1[1-9]|20)\d\d\b(?! ?=|\.\d))", "slash"
+)  # two years
 RELATIONS.replace(r"(?<=\d) / (?=\d)", "divided by")
 RELATIONS.replace(r"(?<!\b[A-G])# ?(?=\d)", "number")
 RELATIONS.replace(rf"(?<=[\d%]) ?~ ?(?={money.SIGN}?\d)", "to")

@@ -17,6 +17,7 @@ DASHES.replace(r"(?:(?<=\b[b-z])|(?<=\d[a-z])|(?<=\^\d)) [-–] (?=\d|[b-z]\b)",
 DASHES.replace(r"—|--++|(?<=[A-Za-z])–(?=[A-Za-z])", ",")
 DASHES.replace(r"(?<![\d%])(?<!\d{3}\)) [-–] | [-–] (?![-\d$£€])", ",")
 
+_MID_SENTENCE = re.compile(r"[a-z] \Z")
 # These begin with a letter's name.
 _NOT_STAMMERS = word_set(
     """
@@ -32,7 +33,8 @@ _NOT_STAMMERS = word_set(
 def _stammer(match: Match) -> str | None:
     """The first sound of "W-what?" would be said as the letter's name."""
     is_letters = len(match[2]) <= len(match[1]) and match[2] != "I"
-    return None if is_letters or match[0].lower() in _NOT_STAMMERS else match[2]
+    is_name = match[1].isupper() and match[2].islower() and follows(_MID_SENTENCE, match)  # a C-cup
+    return None if is_letters or is_name or match[0].lower() in _NOT_STAMMERS else match[2]
 
 
 _COMPOUNDS = word_map(
@@ -43,6 +45,9 @@ _COMPOUNDS = word_map(
     """
 )
 _BLOOD = re.compile(r"(?i)\b(?:blood|type|group|donor)")
+_LABEL = re.compile(r"(?i)\b(?:plan|option|part|section|appendix|exhibit|vitamin|step|phase) \Z")
+# As in "B- and T-cells".
+_SHARED_ENDING = re.compile(r",? (?:and|or) [A-Za-z]++-(?!neg|pos|minus|plus)[a-z]")
 _KEY, _PRESS = (
     re.compile(r" (?:key|sign|button)"),
     re.compile(r"(?i)\b(?:press|dial|hit|enter|followed by)\b.*\Z"),
@@ -60,7 +65,9 @@ def _optional_plural(match: Match) -> str:
 
 
 @GRADES.on(r"(?<![\w-])(AB|Rh|[A-DO])([-−+])(?![\w+-])")
-def _blood_group_or_grade(match: Match) -> str:
+def _blood_group_or_grade(match: Match) -> str | None:
+    if match[2] == "-" and (follows(_LABEL, match) or precedes(_SHARED_ENDING, match)):
+        return None
     near = match.string[max(match.start() - 40, 0) : match.end() + 40]
     is_blood = match[1] in ("AB", "Rh", "O") or _BLOOD.search(near)
     words = ("negative", "positive") if is_blood else ("minus", "plus")
@@ -90,6 +97,9 @@ SYMBOLS.replace(
 )
 SYMBOLS.replace(r"(?:\A|(?<=[=(+*<>])|(?<=[=+*<>] ))-(?=[a-z]\b)", "negative")
 SYMBOLS.replace(r"~(?=/)", "tilde")
+SYMBOLS.replace(r"(?<=[*/])\.(?=[a-z])", "dot")
+SYMBOLS.replace(r"(?<!\w)&c\b", "et cetera")
+SYMBOLS.replace(r"(?i)(?<=copyright) ?©|©(?= ?copyright)", "")
 SYMBOLS.replace(r"(?<=\w)\.(?=[a-z])|(?<=[a-z\d]{2})\.(?=[A-Z]{3}\b)|(?<!\S)\.(?=[A-Za-z/])", "dot")
 SYMBOLS.replace(r"(?<=\band)/(?=or\b)", "")
 SYMBOLS.replace(r"(?<=\b[a-z]) / (?=[a-z]\b)", "divided by")

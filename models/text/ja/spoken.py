@@ -56,7 +56,7 @@ _SPACE_AT_NUMBER = re.compile(r"(?<=\d) (?=\D)|(?<=\D) (?=\d)")
 _HASHTAG = re.compile(f"#(?=[{SCRIPT}])(?![をとがはのか]|キー|ボタン)")
 # × joins two things, unless it is itself the thing that is spoken of.
 _CROSS = re.compile(
-    r"(?<![\d×])×(?=[をはがのとかやでにも印○△×」』)、。,.]|マーク|\Z)"
+    r"(?<![\d×])×(?=[をはがのとかやでにも印○△×」』)、。,.]|マーク|(?<=.×)\Z)"
     r"|(?<=[○△×「『をはがばらかやとに])×"
 )
 _ZERO_HOUR = re.compile(r"(?<![\d.])0(?=時)")

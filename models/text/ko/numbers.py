@@ -97,7 +97,8 @@ def _number(match: re.Match[str]) -> str:
         whole = str(int(whole))
     if text.startswith("월", end) and whole in _MONTHS:
         return ordinal + _MONTHS[whole]
-    if not ordinal and len(whole) <= 2 and whole[0] != "0" and not _LABEL.match(text, end):
+    is_count = not (ordinal or _LABEL.match(text, end) or text.endswith("분의 ", 0, match.start()))
+    if is_count and len(whole) <= 2 and whole[0] != "0":
         counted = _COUNTED.match(text, end)
         if (
             counted

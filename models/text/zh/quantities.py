@@ -189,7 +189,7 @@ def _percentage(match: Match) -> str:
     return ("负" if match[1] else "") + cues.RATIOS[match[3]] + amount
 
 
-_RULES.replace(r"(?<![A-Za-z\d-])-(?=\d)", "负")
+_RULES.replace(r"(?<![A-Za-z\d-])-(?=\d|[百千万萬]分之)", "负")
 
 
 _RULES.replace(r"(?<=\d) (?=\d/\d(?!\d))", "又")

@@ -34,6 +34,25 @@ SIGNS = {
     "It turned 2 ° on 8 fl oz": "It turned two degrees on eight fluid ounces",
     'He wrote "I am 27" there': "He wrote I am twenty-seven there",
     "W-what? Th-that D-day": "what? that D-day",
+    "x ** 2 in *.py": "x squared in star dot py",
+    "Copyright © 2024, &c": "Copyright twenty twenty-four, et cetera",
+    "Plan A- for B- and T-cells": "Plan A for B and T-cells",
+    "Type O- or A-negative": "Type O-negative or A-negative",
+    "His D-dimer rose :D": "His D-dimer rose",
+    "Use the `<div>` tag": "Use the div tag",
+    "One\\\ntwo": "One two",
+    "> 1. First\n> 2. Second": "one, First two, Second",
+    'See [the docs][1].\n\n[1]: https://example.com/a/long/way/down "Docs"': "See the docs.",
+    "The code is 500 lines long": "The code is five hundred lines long",
+    "Chapter 1 100 Years": "Chapter one, one hundred Years",
+    "Two 401-ks, one 1099 form": "Two four oh one K's, one ten ninety-nine form",
+    "In 1795 / 1805": "In seventeen ninety-five slash eighteen oh five",
+    "Mail b-1_c@home": "Mail b dash one underscore c at home",
+    "邮箱12_3-b@x.com": "邮箱twelve underscore three dash b at x dot com",
+    "增长-百分之1": "增长负百分之一",
+    "请打110或120": "请打幺幺零或幺二零",
+    "1/2 컵": "이분의 일 컵",
+    "A×Bのコラボ": "AかけるBのコラボ",
     "按#号键或*键，a<b": "按井号键或星号键,a小于b",
     "生日蛋糕的1/4给浙A88K66": "生日蛋糕的四分之一给浙A八八K六六",
     "对的打√，错的打×": "对的打勾,错的打叉",
@@ -107,6 +126,10 @@ def test_a_sign_is_said_unless_it_is_a_picture_or_listed_as_silent(around):
     silent = {sign for sign in kept if letters(around.format(sign)) == without}
     assert len(kept) > 500
     assert silent <= {*"`|~▪◦★♠♣♥♦>"}
+
+
+def test_a_picture_as_a_bullet_ends_the_item_before_it():
+    assert [each.text for each in segments("✅ Fast\n● Cheap", "en")] == ["✅ Fast", "● Cheap"]
 
 
 @pytest.mark.parametrize("text", LANGUAGES)
