@@ -24,6 +24,7 @@ FLOW_GROUPS = ("cfm.", "bridge.", "wns1.")
 
 FLOW_VERSIONS: tuple[FlowVersion, ...] = ("v3", "v4")
 HEADERS: dict[str | None, FlowVersion] = {"02": "v3", "03": "v3", "04": "v4"}
+NAMED = re.compile(r"(?:(?<![a-z])v|(?<![A-Z])V)[34](?!\d)")  # in s2Gv4 and annV4, but not in rev4
 # The published base files, by the MD5 of their first bytes.
 DIGEST_BYTES = 8192
 DIGESTS: dict[str, FlowVersion] = {
@@ -51,11 +52,11 @@ def _flow_version(path: Path, config: Any) -> FlowVersion:
         return known
     sections = [config, config.get("model")] if isinstance(config, dict) else []
     stated = [section.get("version") for section in sections if isinstance(section, dict)]
-    named = re.findall(r"v[34](?!\d)", f"{path.absolute().parent.name}/{path.stem}".lower())
+    named = [word.lower() for word in NAMED.findall(f"{path.absolute().parent.name}/{path.stem}")]
     for evidence in (stated, named):
         if len(found := [version for version in FLOW_VERSIONS if version in evidence]) == 1:
             return found[0]
     raise LoadError(
         "Is this a v3 or a v4 model? They have the same tensors and different sample rates, and "
-        "the file does not say. Put v3 or v4, but not both, in the name of the file or its folder."
+        "the file does not say. Add _v3 or _v4, not both, to the name of the file or its folder."
     )

@@ -27,6 +27,7 @@ def saved(path, header=b"PK", **config):
         ("v4/ann.pth", {"version": "v3"}, "v3"),
         ("SoVITS_weights_v4/ann_e2_s96.pth", {"model": {"version": "v2"}}, "v4"),
         ("x/s2Gv3.pth", {}, "v3"),
+        ("Dev3/annV4.pth", {}, "v4"),
         ("x/安_V4.pth", {"model": [], "version": {}}, "v4"),
     ],
 )
@@ -34,7 +35,9 @@ def test_what_a_file_says_comes_before_what_it_is_called(tmp_path, name, marks, 
     assert read_version(saved(tmp_path / name, **marks)) == version
 
 
-@pytest.mark.parametrize("name", ["x/ann.pth", "x/ann_v30.pth", "v4/x/ann.pth", "v3/ann_v4.pth"])
+@pytest.mark.parametrize(
+    "name", ["x/ann.pth", "x/ann_v30.pth", "v4/x/ann.pth", "v3/ann_v4.pth", "x/ann_rev3.pth"]
+)
 def test_with_no_evidence_the_user_is_asked(tmp_path, name):
     with pytest.raises(LoadError, match=r"ann.*Is this a v3 or a v4 model\?"):
         read_version(saved(tmp_path / name))
