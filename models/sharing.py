@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from stretto.models.catalog import Stamp, stamp
 from stretto.models.threads import DeviceThreads, thread_device
 
 Value = TypeVar("Value")
@@ -23,8 +24,7 @@ _loading = threading.Lock()
 def shared(load: Callable[..., Value], path: Path, *options: Hashable) -> Value:
     """`load(path, *options)`, or the object in use that was loaded from the same bytes."""
     files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-    stats = [(file, file.stat()) for file in files if file.is_file()]
-    key = (load, options, *(_digest(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats))
+    key = (load, options, *(_digest(file, stamp(str(file))) for file in files if file.is_file()))
     with _loading:
         if (value := _loaded.get(key)) is None:
             value = _loaded[key] = load(path, *options)
@@ -37,7 +37,7 @@ def _encoder(device: torch.device) -> DeviceThreads:
 
 
 @lru_cache(256)
-def _digest(path: Path, size: int, modified: int) -> bytes:
+def _digest(path: Path, _: Stamp) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 

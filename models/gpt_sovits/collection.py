@@ -1,43 +1,28 @@
-"""Finds the fine-tunes in a folder: pairs their halves, picks their epochs and names them."""
+"""Finds the fine-tunes in a folder, and gives each its name and its clips."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stretto.models.catalog import UNPRINTABLE, Collection, Entry, Pause
-from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError
 from stretto.models.gpt_sovits import naming
-from stretto.models.gpt_sovits.characters import BRACKETED, named_file, voices_of
+from stretto.models.gpt_sovits.characters import BRACKETED, MOST_VOICES, named_file, voices_of
 from stretto.models.gpt_sovits.conditioning import LONGEST_CLIP, SHORTEST_CLIP
 from stretto.models.gpt_sovits.configs import read_character
-from stretto.models.gpt_sovits.folders import CONFIG, MOST_FOLDERS, Home, Walk
+from stretto.models.gpt_sovits.folders import CONFIG, HALF_FOLDER, MOST_FOLDERS, Home, Walk
 from stretto.models.gpt_sovits.naming import GPT, HALVES, SOVITS, folded, path_parts, readable
+from stretto.models.gpt_sovits.pairing import Training, trainings_in
+from stretto.models.voice import CLIP_EXTENSIONS
 
 FAMILY = "gpt-sovits"
 CONFIG_KEYS = {GPT: "gpt_path", SOVITS: "sovits_path"}
 ARCHIVES = (".zip", ".7z", ".rar")
-# A checkpoint begins with the names of its tensors, and these are in no other model's.
-OWN_TENSORS = {GPT: re.compile(rb"ar_audio_embedding"), SOVITS: re.compile(rb"enc_p\.mrte|cfm\.")}
-NAMES_BYTES = 2**20
-ZIP_END, ZIP_END_BYTES = b"PK\x05\x06", 22
-
-
-@dataclass
-class Training:
-    """The files of one fine-tune."""
-
-    name: str
-    version: str | None  # as its folder says
-    epochs: dict[str, list[str]] = field(default_factory=dict)  # by half, the one to use first
-    config: dict[str, Any] = field(default_factory=dict)
 
 
 class Found(NamedTuple):
@@ -62,9 +47,10 @@ def character_in(folder: Path) -> Collection:
     if naming.base_in(folder):
         return Collection()
     walk = Walk(os.path.abspath(folder))  # noqa: PTH100
-    homes = [_found_in(home) for home in walk.homes(one_character=True)]
-    problems = (*walk.problems, *(problem for each in homes for problem in each.problems))
-    return Collection(dict(next((each.models for each in homes if each.models), ())), (), problems)
+    found = {home.path: _found_in(home) for home in walk.homes(one_character=True)}
+    problems = [*walk.problems, *(problem for each in found.values() for problem in each.problems)]
+    models = dict(found[walk.root].models) or _with_distinct_names(walk.root, found, problems)
+    return Collection(models, (), tuple(problems))
 
 
 def _found_in(home: Home) -> Found:
@@ -93,7 +79,8 @@ def _read(home: Home) -> Found:
             weights.append(path)
     config = _config(home, problems)
     configured = _configured(home, config, [*weights, *base_files], problems)
-    trainings = _trainings(home, weights, configured, problems) or _base_copy(home, base_files)
+    trainings = trainings_in(home, weights, base_files, configured, problems)
+    trainings = trainings or _base_copy(home, base_files)
     if config and not trainings:
         problems.append(f"{home.path!r} has an {CONFIG}, and no weights that can be used.")
     if not trainings or home.is_shared:
@@ -105,7 +92,20 @@ def _read(home: Home) -> Found:
             if folded(Path(file).stem) not in known
         ]
     models = tuple(_entries(home, trainings, config, problems))
+    if not home.is_shared and (trainings or not weights):
+        problems += _unowned_clips(home, [entry for _, entry in models])
     return Found(models, tuple(map(Path, base_files)), tuple(problems))
+
+
+def _unowned_clips(home: Home, entries: list[Entry]) -> Iterator[str]:
+    if any(len(entry.voices) == MOST_VOICES for entry in entries):
+        return  # The rest have been reported.
+    owned = {str(voice.clip) for entry in entries for voice in entry.voices}
+    clips = (file for file in home.files() if file.lower().endswith(CLIP_EXTENSIONS))
+    if unowned := [clip for clip in clips if clip not in owned]:
+        more = f" Nor do {len(unowned) - 1} more there." if unowned[1:] else ""
+        advice = "Put a clip in its character's folder, or in a folder with its fine-tune's name."
+        yield f"{unowned[0]!r} belongs to no fine-tune.{more} {advice}"
 
 
 def _config(home: Home, problems: list[str]) -> dict[str, Any]:
@@ -129,58 +129,10 @@ def _configured(
         if config.get(key):
             try:
                 of_half = (file for file in weights if file.lower().endswith(half))
-                files[half] = named_file(home, config[key], of_half)
+                files[half] = named_file(home, config[key], filter(os.path.isfile, of_half))
             except LoadError as error:
                 problems.append(f"The {CONFIG} of {home.path!r}: {key} {error}")
     return files
-
-
-def _trainings(
-    home: Home, weights: list[str], configured: dict[str, str], problems: list[str]
-) -> list[Training]:
-    """The one that a bare name should mean comes first."""
-    groups: dict[tuple[str | None, str], Training] = {}
-    for path in sorted(weights, key=lambda path: (path.lower().endswith(GPT), _saved(path)))[::-1]:
-        name, version = (
-            naming.experiment_of(Path(path).name)[0],
-            naming.stated_version(home.relative(path)),
-        )
-        training = groups.setdefault((version, folded(name)), Training(name, version))
-        training.epochs.setdefault(Path(path).suffix.lower(), []).append(path)
-    trainings = list(groups.values())
-    for training in trainings:
-        for half, epochs in list(training.epochs.items()):
-            if configured.get(half) not in epochs:
-                _put_a_whole_file_first(epochs, problems)
-    if not home.is_shared:  # A character's two halves need not have one name.
-        for version in {training.version for training in trainings}:
-            _join([each for each in trainings if each.version == version])
-        _join([each for each in trainings if each.epochs])
-    chosen = _take_out(trainings, configured, home) if configured else None
-    usable = [each for each in trainings if each.epochs and _is_a_model(each, problems)]
-    order = {version: index for index, version in enumerate(naming.VERSIONS)}
-    usable.sort(key=lambda each: (-len(each.epochs), order.get(each.version or "", 9), each.name))
-    return [chosen, *usable] if chosen else usable
-
-
-def _join(trainings: list[Training]) -> None:
-    """Make one pair of two halves."""
-    if sorted(tuple(each.epochs) for each in trainings) == [(GPT,), (SOVITS,)]:
-        trainings[0].epochs |= trainings[1].epochs
-        trainings[1].epochs = {}
-
-
-def _take_out(trainings: list[Training], configured: dict[str, str], home: Home) -> Training:
-    """The fine-tune that a config describes. A half that it leaves out is the other's partner."""
-    chosen = Training(readable(Path(home.path).name), None)
-    for half, path in configured.items():
-        owner = next((each for each in trainings if path in each.epochs.get(half, ())), None)
-        others = owner.epochs.pop(half) if owner else []
-        chosen.epochs[half] = [path, *(other for other in others if other != path)]
-        if owner and len(configured) == 1:
-            chosen.epochs |= owner.epochs
-            owner.epochs = {}
-    return chosen
 
 
 def _base_copy(home: Home, base_files: list[str]) -> list[Training]:
@@ -211,7 +163,10 @@ def _entries(
     )
     files, stamps, taken = list(home.files()), dict(home.stamps), set()
     named = _files_by_name(home, files) if several or home.is_shared else {}
+    # Where another epoch or the other half may appear. Upstream's folders for them start empty.
+    folders = [path for path, _, _ in home.folders]
     weighty = {home.path, *(path.rpartition(os.sep)[0] for path in stamps)}
+    weighty |= {path for path in folders if HALF_FOLDER.fullmatch(folded(Path(path).name))}
     for index, training in enumerate(trainings):
         name = own_name if is_character else training.name
         has_config = bool(config) and index == 0
@@ -228,7 +183,7 @@ def _entries(
         voices, defaults = voices_of(home, own, config if has_config else {}, problems)
         halves = [training.epochs[half] for half in HALVES if half in training.epochs]
         every = [path for epochs in halves for path in epochs]
-        watched = weighty | {str(voice.clip.parent) for voice in voices}
+        watched = weighty.union(folders if is_character else (str(v.clip.parent) for v in voices))
         configs = [path for path in stamps if path.lower().endswith(CONFIG)] if index == 0 else []
         entry = Entry(
             spec=",".join(epochs[0] for epochs in halves),
@@ -275,47 +230,3 @@ def _with_distinct_names(
             else:
                 models[longer] = entry
     return models
-
-
-def _saved(path: str) -> tuple[tuple[int, int], int]:
-    """Orders a training's files. Of two copies, the one in a subfolder is the spare."""
-    return naming.experiment_of(path.rpartition(os.sep)[2])[1], -len(path)
-
-
-def _put_a_whole_file_first(epochs: list[str], problems: list[str]) -> None:
-    """An epoch that is still being copied must not take the place of one that works."""
-    for index, path in enumerate(epochs):
-        if not (damage := _damage(path)):
-            epochs.insert(0, epochs.pop(index))
-            return
-        problems.append(damage)
-
-
-def _damage(path: str) -> str | None:
-    file = Path(path)
-    try:
-        if not file.is_file():
-            return f"{path!r} is not a regular file, or is a link to nothing."
-        with file.open("rb", buffering=0) as opened:
-            opened.seek(max(opened.seek(0, os.SEEK_END) - ZIP_END_BYTES, 0))
-            if not opened.read().startswith(ZIP_END):
-                read_torch(file, "meta")  # which says what is wrong, if anything is
-    except OSError as error:
-        return f"{path!r} cannot be read: {error.strerror}."
-    except LoadError as error:
-        return repr(path) + str(error).removeprefix(path)
-    return None
-
-
-def _is_a_model(training: Training, problems: list[str]) -> bool:
-    """Other programs use the same extensions, so a file with no partner has to show what it is."""
-    if len(training.epochs) == len(HALVES):
-        return all(os.path.isfile(each[0]) for each in training.epochs.values())  # noqa: PTH113
-    [(half, [path, *_])] = training.epochs.items()
-    if _damage(path):
-        return False
-    with Path(path).open("rb") as file:
-        if OWN_TENSORS[half].search(file.read(NAMES_BYTES)):
-            return True
-    problems.append(f"{path!r} is not a {'GPT' if half == GPT else 'SoVITS'} file of GPT-SoVITS.")
-    return False

@@ -12,6 +12,7 @@ from stretto.models.gpt_sovits import characters, folders
 from stretto.models.gpt_sovits.files import HUBERT, find_pair, find_part
 from stretto.models.gpt_sovits.naming import BASE_PAIRS
 from stretto.models.registry import discover
+from stretto.models.sharing import shared
 from stretto.models.source import Source
 from stretto.server.settings import name_and_spec
 
@@ -84,11 +85,75 @@ def source(**place):
         ("GPT_SoVITS/pretrained_models/mine.pth", {"mine": "mine.pth"}),
         (" ".join(BASE_PAIRS["gpt-sovits-v2"]), {}),
         ("Pro/s1v3.ckpt Pro/v2Pro/s2Gv2Pro.pth", {"Pro": "s1v3.ckpt s2Gv2Pro.pth"}),
+        ("Ann/a-e5.ckpt Ann/s2Gv2ProPlus.pth", {"Ann": "a-e5.ckpt s2Gv2ProPlus.pth"}),
+        ("Ann/a_e1_s1_l32.pth Ann/s2Gv4.pth", {"Ann": "a_e1_s1_l32.pth"}),
+        (
+            "GPT_weights/ann-e5.ckpt SoVITS_weights_v2/ann_e8_s9.pth bo.ckpt SoVITS_weights/bo.pth",
+            {"ann": "ann-e5.ckpt ann_e8_s9.pth", "bo": "bo.ckpt bo.pth"},
+        ),
+        (
+            "GPT_weights/Ann/x-e9.ckpt SoVITS_weights/Ann/x_e1_s1.pth "
+            "GPT_weights/Bo/x-e2.ckpt SoVITS_weights/Bo/x_e8_s8.pth",
+            {"x-Ann": "x-e9.ckpt x_e1_s1.pth", "x-Bo": "x-e2.ckpt x_e8_s8.pth"},
+        ),
     ],
 )
 def test_each_layout_is_found_with_nothing_to_report(tmp_path, files, found):
     write(tmp_path, *files.split())
     assert halves(tmp_path) == found and not problems(tmp_path)
+
+
+def test_another_programs_weights_do_not_part_a_characters_halves(tmp_path):
+    write(tmp_path, "Ann/x.ckpt", "Ann/y.pth", "Ann/a.wav")
+    torch.save({"other": torch.zeros(1)}, tmp_path / "Ann/rvc.pth")
+    assert halves(tmp_path) == {"Ann": "x.ckpt y.pth"} and list(voices(tmp_path)) == ["a"]
+
+
+def test_a_config_that_names_a_base_half_keeps_the_characters_other_half(tmp_path):
+    write(tmp_path, "Ann/s1v3.ckpt", "Ann/y.pth")
+    write(tmp_path, "Ann/infer_config.json", note=config(gpt_path="s1v3.ckpt"))
+    assert halves(tmp_path) == {"Ann": "s1v3.ckpt y.pth"}
+
+
+def test_a_config_cannot_choose_a_pipe(tmp_path):
+    write(tmp_path, *PAIR)
+    os.mkfifo(tmp_path / "Ann/a-e1.ckpt")
+    write(tmp_path, "Ann/infer_config.json", note=config(gpt_path="a-e1.ckpt"))
+    assert halves(tmp_path) == {"Ann": "a.ckpt a.pth"} and "gpt_path" in problems(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files", ["Ann/a.pth Ann/b.pth Ann/a.wav", "Ann/trained/a.pth"], ids=["several", "apart"]
+)
+def test_clips_that_belong_to_no_fine_tune_are_reported(tmp_path, files):
+    write(tmp_path, *files.split(), "Ann/refs/【sad】Alas.wav", "dropped.wav")
+    [problem] = discover(tmp_path).problems
+    assert "【sad】Alas.wav" in problem and "no fine-tune" in problem
+
+
+@pytest.mark.parametrize(
+    ("half", "added"),
+    [("GPT_weights_v2/Ann-e5.ckpt", "SoVITS_weights_v2/Ann.pth"), ("Ann/a.pth", "Ann/refs/a.wav")],
+)
+def test_the_first_file_in_an_empty_folder_is_noticed(tmp_path, half, added):
+    write(tmp_path, half)
+    (tmp_path / added).parent.mkdir()
+    entry = discover(tmp_path).models["Ann"]
+    assert entry.is_current()
+    write(tmp_path, added)
+    assert not entry.is_current()
+
+
+def test_a_replaced_file_with_the_same_size_and_time_is_not_shared_with_the_old(tmp_path):
+    def load(path):
+        return {path.read_text()}
+
+    held = []
+    for name in ("old", "new"):
+        (tmp_path / name).write_text(name)
+        os.utime(tmp_path / name, (1, 1))
+        held.append(shared(load, (tmp_path / name).replace(tmp_path / "a.pth")))
+    assert held == [{"old"}, {"new"}]
 
 
 def test_names_are_text_however_the_system_spelled_them(tmp_path):
@@ -224,8 +289,10 @@ def test_a_folder_given_as_the_model_is_one_character_at_its_last_epoch(tmp_path
         "a-e3.ckpt",
         "a.pth",
     ]
-    with pytest.raises(LoadError, match="several fine-tunes"):
-        find_pair(source(folder=tmp_path / "Two"))
+    write(tmp_path, "Pack/Ann/a.pth", "Pack/Bo/b.pth")
+    for folder in ("Two", "Pack"):
+        with pytest.raises(LoadError, match="several fine-tunes"):
+            find_pair(source(folder=tmp_path / folder))
 
 
 @pytest.mark.parametrize(
