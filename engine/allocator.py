@@ -52,7 +52,8 @@ def allocate(segment: Segment) -> None:
     if cells := model.cells:
         segment.rings = cells.find(_first_widths(segment), cells.ordinary) or []
         cells.take(segment.rings)
-        if (tokens_at_first := _likely_tokens(segment)) < segment.limit:
+        in_whole_row = _columns(segment) - max(span.length for span in segment.prompt.spans)
+        if (tokens_at_first := _likely_tokens(segment)) < min(segment.limit, in_whole_row):
             segment.capacity = tokens_at_first
     model.memory.taken += segment.prompt.state_bytes + _unheld_bytes(segment)
     model.memory.holders.update(segment.prompt.shared_bytes.keys())

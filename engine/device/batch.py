@@ -50,11 +50,16 @@ class ActiveBatch:
         self.integers = torch.zeros(size, ROW_INTEGERS, dtype=torch.int64, device=self.device)
         self.reals = torch.ones(size, ROW_REALS, device=self.device)
         self._placements, self._lengths = zeros(size, PLACEMENT), zeros(size)  # on the host
+        # Rows whose prefill or move has failed. Steps may already be planned for them, and their
+        # old rings may be another row's by now, so they are stepped as padding.
+        self._unplaced = np.zeros(size, bool)
 
         self.step_stage = Stage(self._step, step_buckets(cache.rows), lambda n: [zeros(n)], True)
         self.prefill_stage = Stage(self._prefill, decoder.buckets, self._blank_prefill)
         moves = sorted({min(1024, columns), min(4096, columns), columns})
-        self.move_stage = Stage(self._move, moves, lambda _: [zeros(MOST_ITEMS, 2 + PLACEMENT)])
+        self.move_stage = Stage(
+            self._move, moves, lambda _: [zeros(1), zeros(MOST_ITEMS, 2 + PLACEMENT)]
+        )
         self.stages = [self.prefill_stage, self.step_stage, self.move_stage, *decoder.stages]
         self.executor = Executor(model.spec.codes + 1, torch.int64, self.device)
 
@@ -68,6 +73,8 @@ class ActiveBatch:
         if alone:  # Rewinding keeps a lightly used cache small, and a lone request unwrapped.
             ends = (each.past + span.length for each in admissions for span in each.prompt.spans)
             self.column_on_host = max(ends)
+        rows = [row for each in admissions for row in each.rows]
+        self._unplaced[rows] = True
         self._place(admissions)
         program, stage = Program(), self.prefill_stage
         sizes = [sum(span.length for span in each.prompt.spans) for each in admissions]
@@ -76,12 +83,13 @@ class ActiveBatch:
             own = self.decoder.inputs([each.prompt for each in admissions[part]], program)
             program.add(stage, sum(sizes[part]), *self._prefill_inputs(admissions[part]), *own)
         self.executor.run(program)
+        self._unplaced[rows] = False
 
     def launch(
         self, rows: Ints, steps: int, interrupted: Callable[[], bool] = lambda: False
     ) -> Ints:
         """Queue steps of `rows`. Returns [steps taken, rows, the codes and whether it stopped]."""
-        program, listed = Program(), rows + 1
+        program, listed = Program(), np.where(self._unplaced[rows], 0, rows + 1)
         for _ in range(steps):
             program.add(self.step_stage, len(rows), listed)
         drawn = self.executor.run(program, interrupted).numpy()
@@ -98,9 +106,11 @@ class ActiveBatch:
 
     def widen(self, rings: Mapping[int, Ring]) -> None:
         """Queue the move of each of these rows into a new ring, where it ends at the column."""
-        lengths = self._lengths[list(rings)].tolist()
-        pairs = zip(rings.items(), lengths, strict=True)
+        rows = list(rings)
+        self._unplaced[rows] = True
+        pairs = zip(rings.items(), self._lengths[rows].tolist(), strict=True)
         self._move_rows([(row, n, *self._ending_at_column(ring, n)) for (row, ring), n in pairs])
+        self._unplaced[rows] = False
 
     def _ending_at_column(self, ring: Ring, length: int) -> tuple[int, int, int]:
         if length > ring.width:
@@ -128,11 +138,11 @@ class ActiveBatch:
         """
         if not moves:
             return
-        program, table = Program(), np.array(moves)
+        program, table, column = Program(), np.array(moves), np.array([self.column_on_host])
         self._placements[table[:, 0]] = table[:, 2:]
         table[:, 0] += 1
         for part in self.move_stage.cut(table[:, 1]):
-            program.add(self.move_stage, int(table[part, 1].sum()), table[part])
+            program.add(self.move_stage, int(table[part, 1].sum()), column, table[part])
         self.executor.run(program)
 
     def _prefill_inputs(self, admissions: Sequence[Admission]) -> tuple[Array, ...]:
@@ -205,7 +215,8 @@ class ActiveBatch:
         column.add_(1)
         return torch.cat([tokens, stopped[:, None].to(tokens.dtype)], dim=1)
 
-    def _move(self, size: int, moves: Tensor) -> None:
+    def _move(self, size: int, column: Tensor, moves: Tensor) -> None:
+        self.column.copy_(column)  # A run of steps that failed may have left it ahead.
         packing, listed = Packing.of(moves[:, 1], size), moves[:, 0]
         rows = self._rows(listed[packing.owners] * packing.inside)
 

@@ -132,7 +132,8 @@ class Worker:
 
     def _step(self, batch: ActiveBatch, plan: Step, outcome: Outcome) -> None:
         try:
-            batch.widen(plan.widened)
+            if plan.widened:
+                batch.widen(plan.widened)
             outcome.tokens = batch.launch(plan.rows, plan.steps, lambda: self.cut_steps_short)
         except Exception as error:
             outcome.failures[0] = self._failure(error)

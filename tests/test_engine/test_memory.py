@@ -2,18 +2,22 @@
 
 import asyncio
 import random
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 from support.graphing import watched
 from support.simulation import GPU, PROMPT, Caller, Simulation, assert_served
-from support.standins import TokenModel, hear, random_request, run, small_t2s
+from support.standins import Faulty, TokenModel, hear, random_request, run, small_t2s
 
 from stretto.engine import LoadError, Request, memory
 from stretto.engine.cells import Cells
-from stretto.engine.plans import Step
+from stretto.engine.device.batch import ActiveBatch
+from stretto.engine.plans import Admission, Step
+from stretto.kernels.cache import KVCache, Ring
 from stretto.models.contract import Span
 
 SENTENCE = replace(PROMPT, most_tokens=600)
@@ -86,6 +90,19 @@ def test_segments_that_all_outgrow_their_rows_at_once_all_finish(spans):
     simulation.assert_pools_are_full()
 
 
+def test_a_row_that_is_already_whole_is_not_widened_by_steps_past_its_limit():
+    simulation = Simulation(GPU, cells=16_000)
+    scheduler, prompt = simulation.scheduler, replace(SENTENCE, spans=(Span(1805),))
+    simulation.submit(Caller(0, [999], prompt=prompt))
+    simulation.submit(Caller(0, [999], prompt=replace(PROMPT, most_tokens=3000)))
+    while len(scheduler.running) < 2:
+        simulation.tick()
+    # No result comes back meanwhile, as when a GPU has steps queued.
+    steps = list(iter(lambda: scheduler.schedule([Step]), None))
+    assert sum(plan.steps for plan in steps) > 201
+    assert not any(plan.widened for plan in steps)
+
+
 def test_state_that_segments_share_is_set_aside_once():
     prompt = replace(PROMPT, state_bytes=10, shared_bytes={1: 100})
     simulation = Simulation(GPU, memory=180)
@@ -121,3 +138,54 @@ def test_a_widened_row_gives_the_audio_of_a_whole_one(recorder, monkeypatch):
     steps = [plan for plan in plans if isinstance(plan, Step)]
     assert sum(len(plan.widened) for plan in steps) > 20
     assert max(len(plan.rows) for plan in steps) > 4
+
+
+class NarrowRows:
+    """A batch whose rows are placed by hand."""
+
+    def __init__(self):
+        self.model = Faulty(small_t2s())
+        cache = KVCache(self.model.spec.cache, 4, torch.float32, "cpu", cells=200)
+        cache.data.normal_(generator=torch.Generator().manual_seed(0))
+        self.batch = ActiveBatch(self.model, cache)
+
+    def admit(self, text, row, ring):
+        prompt, sampling = self.model.random_prompt(text), self.model.spec.sampling
+        self.batch.prefill([Admission(prompt, (row,), sampling, 0, rings=(ring,))], alone=False)
+
+
+def fail(*_):
+    raise MemoryError
+
+
+@pytest.mark.parametrize("failing", ["prefill", "move"])
+@torch.inference_mode()
+def test_a_step_planned_for_a_row_that_then_fails_writes_in_no_other_row(failing, monkeypatch):
+    rows = NarrowRows()
+    batch = rows.batch
+    rows.admit("first", 0, Ring(0, 30))
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        if failing == "move":
+            patch.setattr(batch.executor, "run", fail)
+            batch.widen({0: Ring(100, 60)})
+        else:
+            rows.admit("prefill", 0, Ring(100, 60))
+    rows.admit("second", 1, Ring(0, 30))
+    before = batch.cache.data[..., :30, :].clone()
+    batch.step([0], 4)
+    assert torch.equal(batch.cache.data[..., :30, :], before)
+
+
+@torch.inference_mode()
+def test_a_row_that_sat_out_a_failed_run_of_steps_is_widened_rightly():
+    def after(interrupted):
+        rows = NarrowRows()
+        rows.admit("waits", 0, Ring(0, 30))
+        rows.admit("other", 1, Ring(30, 30))
+        with suppress(MemoryError):
+            rows.batch.launch(np.array([1]), 3, interrupted)
+        rows.batch.widen({0: Ring(100, 60)})
+        rows.batch.step([0], 4)
+        return rows.batch.decoder.hidden[0]
+
+    torch.testing.assert_close(after(fail), after(lambda: False))
