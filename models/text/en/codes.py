@@ -53,6 +53,7 @@ def _version(match: Match) -> str | None:
 
 
 _DIALLED = "call|dial|pin|otp|zip|code|passcode|postcode|extension|phone|telephone|tel|fax|ssn"
+_COUNTED = "people|times|customers|lines|files|characters|bytes|words|pages|percent|grams|dollars"
 _IDENTIFIED = any_of(
     word_set(
         """
@@ -66,7 +67,7 @@ _IDENTIFIED = any_of(
 @RULES.on(
     rf"(\b(?i:(?:{_DIALLED})(?: code| number| (?:us|me) (?:at|on)| is|\.?:)? )[*#]?)"
     rf"(\d{{3,}}+(?:[ -]\d{{2,}}+)*+){_END}"
-    r"(?! (?:people|times|customers|lines|files|characters|bytes|words|of (?:the|us|you|y?our)))"
+    rf"(?! (?:{_COUNTED}|of (?:the|us|you)))"
 )
 def _dialled(match: Match) -> str:
     return f"{match[1].replace('#', 'pound')} {_in_groups(match[2])}"

@@ -127,7 +127,9 @@ RULES.replace(r"(?<=\d):(?=\d(?!\d)|\d{3}|\d,\d)", "to")
 RULES.replace(BETWEEN_NUMBERS, ", ")
 
 
-@RULES.on(rf"{START}(?<![A-Za-z])(?![48]K)({NUMBER})(k|K|M|bn|mn|tn|(?:(?<=\.\d)|(?<=\.\d\d))B)\b")
+@RULES.on(
+    rf"{START}(?<![A-Za-z])(?![48]K|\d{{5}}K)({NUMBER})(k|K|M|bn|mn|tn|(?:(?<=\.\d)|(?<=\.\d\d))B)\b"
+)
 def _multiple(match: Match) -> str:
     return f"{numbers.decimal(match[1])} {money.MULTIPLIERS[match[2].lower()]}"
 

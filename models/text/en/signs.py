@@ -97,6 +97,7 @@ SYMBOLS.replace(
 )
 SYMBOLS.replace(r"(?:\A|(?<=[=(+*<>])|(?<=[=+*<>] ))-(?=[a-z]\b)", "negative")
 SYMBOLS.replace(r"~(?=/)", "tilde")
+SYMBOLS.replace(r"\$(?=[A-Za-z{])", "dollar")
 SYMBOLS.replace(r"(?<=[*/])\.(?=[a-z])", "dot")
 SYMBOLS.replace(r"(?<!\w)&c\b", "et cetera")
 SYMBOLS.replace(r"(?i)(?<=copyright) ?©|©(?= ?copyright)", "")

@@ -10,7 +10,7 @@ from stretto.models.text.symbols import UNKNOWN
 PHRASE_END = UNKNOWN
 
 _MOST_PHONES = 48  # in a group: a chain of nouns is one phrase, however long
-_LABEL = re.compile(r"-(\w+)\+[^/]*+/A:([-\w]+)\+(\w+)\+(\w+)/[^F]*+F:([^_]+)_")
+_LABEL = re.compile(r"-(\w+)\+.*?/A:([-\w]+)\+(\w+)\+(\w+)/.*?/F:([^_]+)_")
 _MORA_ENDS = {*"aiueoN", "cl"}
 _AS_TRAINED = {
     **{vowel.upper(): (vowel,) for vowel in "aiueo"},
