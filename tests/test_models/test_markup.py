@@ -95,6 +95,13 @@ def test_a_bad_tag_is_named(text, name):
     assert refusal.value.param == "input"
 
 
+def test_a_texts_breaks_have_a_total_limit_however_it_is_split():
+    parser, piece = Parser(), 'a<break time="30s"/>'
+    assert parser.feed(piece * 120).count(Break(30)) == 120
+    with pytest.raises(InputError, match=r"^The tag <break> may add 3,600 s"):
+        parser.feed(piece)
+
+
 def test_voices():
     text = 'He said <voice name="Ann">no <prosody rate="2">way</prosody></voice>. <voice name="Bo">'
     assert markup.voice_names(text * 2) == ["Ann", "Bo"]
