@@ -4,6 +4,7 @@ import asyncio
 import random
 from dataclasses import replace
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from support.standins_gepard import noise_gepard
 from stretto.engine import InputError, Request, Voice
 from stretto.models.text import tags
 from stretto.models.text.clean import has_speech
+from stretto.models.text.frontend import FrontEnd
+from stretto.models.text.words import locate
 from stretto.models.voice import default_voice
 
 SCRAPS = (
@@ -117,6 +120,43 @@ def test_a_word_is_a_span_of_the_callers_text_and_changes_no_sample():
     assert stream.words[2].start == pytest.approx(SECONDS + 1)
     spans = [request.text[each.text_start : each.text_end] for each in stream.timestamps]
     assert spans == ["Pay $5.20", "to <spell>A 1</spell>."] and stream.segments == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["你", "好，", "有", "25%", "的", "“iPhone”。"],
+        ["「東", "京」", "へ", "3", "回", "行", "く。"],
+    ],
+)
+def test_chinese_and_japanese_words_go_by_character(words):
+    model, text = Hummer(), "".join(words)
+    model.front_end = Mock()  # It hums any language.
+    request = Request(text=f'<volume ratio="2"/>{text}', timestamps="word")
+    [(_, stream)] = speak([request], model=model)
+    assert [word.text for word in stream.words] == words
+    assert all(word.start < word.end for word in stream.words)
+    assert_words_cover(request.text, stream)
+
+
+@pytest.mark.parametrize(
+    ("language", "package", "readings"),
+    [
+        ("zh", "pypinyin", {"他": "ta1", "有": "you3", "25": "EEer4shir2wu3", "天。": "tian1"}),
+        ("ja", "pyopenjtalk", {"私": "watashi", "は、": "wa", "3": "saN", "杯。": "bai"}),
+    ],
+)
+def test_each_character_is_aligned_by_its_own_phones(language, package, readings):
+    pytest.importorskip(package)
+    front_end, text = FrontEnd(), "".join(readings)
+    runs = front_end.read(text, language)
+    spans, owners = locate(text, runs, front_end, normalize=True)
+    phones = np.array([phone for each in runs for phone in each.phones])
+    sounds = ~np.isin(phones, ["[", "]", "UNK"])
+    found = [
+        (text[a:b], "".join(phones[sounds & (owners == i)])) for i, (a, b) in enumerate(spans, 1)
+    ]
+    assert found == list(readings.items())
 
 
 def test_estimates_share_a_known_length_among_the_letters():
