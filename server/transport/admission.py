@@ -7,16 +7,35 @@ from dataclasses import dataclass, field
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.server.errors import RETRY_SOON, error_response
+from stretto.server.transport import bodies
 from stretto.server.transport.observe import PROBES, route_path
 
 CROWDED = "stretto.crowded"  # in the state of a connection that came past the limit
 STOPPING = "The server is shutting down."
+FULL = "The server's WebSockets hold too much text. Try again soon."
 
 
 @dataclass
 class Door:
     closed: bool = False
     live: set[object] = field(default_factory=set)  # requests, and WebSockets' utterances
+    socket_bytes: int = 0  # that all WebSockets hold
+
+
+@dataclass
+class Share:
+    """Bytes that one WebSocket holds. All together have the same limit as bodies."""
+
+    door: Door
+    size: int = 0
+
+    def fits(self, more: int) -> bool:
+        is_small = self.size + more <= bodies.SMALL_BODY_BYTES
+        return is_small or self.door.socket_bytes + more <= bodies.MAX_HELD_BYTES
+
+    def add(self, size: int) -> None:
+        self.size += size
+        self.door.socket_bytes += size
 
 
 class Admit:

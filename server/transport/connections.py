@@ -12,10 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import CloseCode
 
 from stretto.engine import READER_TIMEOUT_SECONDS
 from stretto.server.errors import RETRY_SOON, error_response
-from stretto.server.transport.admission import CROWDED
+from stretto.server.transport.admission import CROWDED, FULL, Door, Share
 from stretto.server.transport.observe import log_line, new_id
 
 log = logging.getLogger(__name__)
@@ -112,6 +114,38 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
         client = self.client[0] if self.client else None
         log_line(logging.INFO, id=headers["x-request-id"], client=client, status=status)
+
+
+class WebSocketConnection(WebSocketsSansIOProtocol):
+    """Counts each message from its first byte until the app has handled it."""
+
+    def __init__(self, door: Door, **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._share = Share(door)
+        self._whole_bytes = 0  # of that share, in messages that have ended
+
+    def data_received(self, data: bytes) -> None:
+        if self.handshake_complete and not self.close_sent:
+            if not self._share.fits(len(data)):
+                self.conn.fail(CloseCode.TRY_AGAIN_LATER, FULL)
+                return self.handle_parser_exception()  # as for a message that is too large
+            self._share.add(len(data))
+        return super().data_received(data)
+
+    def send_receive_event_to_app(self) -> None:
+        self._whole_bytes = self._share.size
+        super().send_receive_event_to_app()
+
+    async def receive(self) -> Any:
+        if self.queue.empty():
+            self._share.add(-self._whole_bytes)
+            self._whole_bytes = 0
+        return await super().receive()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._share.add(-self._share.size)
+        self._whole_bytes = 0
+        super().connection_lost(exc)
 
 
 class Sweeper:

@@ -15,7 +15,13 @@ from stretto.engine import READER_TIMEOUT_SECONDS, Engine
 from stretto.server.app import create_app
 from stretto.server.settings import Settings
 from stretto.server.transport.admission import Door
-from stretto.server.transport.connections import KEEP_ALIVE_SECONDS, Connection, Sweeper, room_for
+from stretto.server.transport.connections import (
+    KEEP_ALIVE_SECONDS,
+    Connection,
+    Sweeper,
+    WebSocketConnection,
+    room_for,
+)
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +38,7 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             http=cast(type[Connection], protocol),
+            ws=cast(type[WebSocketConnection], partial(WebSocketConnection, app.state.door)),
             lifespan="on",
             log_config=None,
             log_level=logging.WARNING,  # at INFO it logs query strings, which can hold the text

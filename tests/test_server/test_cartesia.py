@@ -27,11 +27,12 @@ from support.speaking import (
     humming,
     sse_events,
 )
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from stretto.server.routes.cartesia import context
 from stretto.server.sockets import channel
+from stretto.server.transport import bodies
 
 KEY = {"x-api-key": "secret"}
 SETTINGS = {
@@ -171,6 +172,14 @@ def test_a_turn_with_nothing_to_say_is_done(client, transcript):
     assert not len(client.audio())
 
 
+def test_a_turn_of_one_tag_is_spoken_or_refused(client):
+    client.send('<sub alias="Yes">👍</sub>')
+    client.until("done")
+    assert_same_speech(client.audio(), expected(["Yes"]))
+    client.send('<break time="soon"/>')
+    assert "<break>" in client.until("error")["message"]
+
+
 def test_a_writers_pause_is_filled_with_silence_that_the_times_count(client):
     options = {"max_buffer_delay_ms": 0, "add_timestamps": True, "generation_config": {"speed": 4}}
     client.send(SENTENCES[0], True, **options)
@@ -256,6 +265,7 @@ def test_bad_messages_and_the_limit_on_contexts(client, monkeypatch):
     for message, identity, code in [
         ("{", None, "invalid_json"),
         (" " * (2**21 + 1), None, "event_too_large"),
+        ("[]," * 60_001, None, "event_too_large"),
         ('{"context_id": ["a"]}', None, "invalid_value"),
         ('{"continue": true}', None, "invalid_value"),
         ('{"context_id": "\\ud800", "transcript": 1}', "\ud800", "invalid_value"),
@@ -267,6 +277,31 @@ def test_bad_messages_and_the_limit_on_contexts(client, monkeypatch):
     client.send(" whole.", identity="kept")
     client.until("done")
     assert_same_speech(client.audio("kept"), expected(["Kept whole."]))
+
+
+def test_all_sockets_together_hold_only_so_much(server, monkeypatch):
+    door = server.uvicorn._door
+    wait_until(lambda: not door.socket_bytes, 10)
+    monkeypatch.setattr(bodies, "MAX_HELD_BYTES", 300_000)
+    with connected(server) as slow, connected(server) as client:
+        # Most of a message, whose end never comes.
+        slow.connection.socket.sendall(b"\x81\xff" + (2**20).to_bytes(8) + bytes(250_000))
+        wait_until(lambda: door.socket_bytes > 250_000, 10)
+        client.send("", True, "grown")
+        for identity in ("grown", "new"):
+            client.send("a" * 20_000, True, identity)
+            error = client.until("error")
+            assert (error["context_id"], error["error_code"]) == (identity, "server_full")
+
+        monkeypatch.setattr(bodies, "MAX_HELD_BYTES", 0)
+        for word in TEXT.split():  # Small ones are taken, and those that are handled do not count.
+            client.send(f"{word} ", True, padding=" " * 20_000, flush=True)
+            client.until("flush_done")
+        slow.connection.socket.sendall(b"more")
+        with pytest.raises(ConnectionClosed) as closed:
+            slow.until("done")
+        assert closed.value.rcvd.code == 1013
+    wait_until(lambda: not door.socket_bytes, 10)
 
 
 def test_text_after_the_last_is_refused(client):

@@ -10,8 +10,7 @@ import numpy as np
 from starlette.types import Scope
 
 from stretto.engine import AudioStream
-from stretto.models.text.clean import has_speech
-from stretto.models.text.markup import without_tags
+from stretto.models.text.markup import Parser, Run
 from stretto.server import events
 from stretto.server.encoders import Encoder
 from stretto.server.routes.cartesia.fields import Message
@@ -67,9 +66,13 @@ class Context(Utterance):
 
     async def _start(self, text: str, more: AsyncIterator[str] | None) -> AudioStream | None:
         """A turn may end with nothing to say, which is no error."""
-        if more is None and not await asyncio.to_thread(lambda: has_speech(without_tags(text))):
+        if more is None and not await asyncio.to_thread(self._has_speech, text):
             return None
         return await self._start_stream(self._settings, text, more)
+
+    def _has_speech(self, text: str) -> bool:
+        items = Parser(enabled=self._settings.normalization != "off").feed(text, last=True)
+        return any(isinstance(item, Run) for item in items)
 
     def _encoder(self, source_rate: int) -> Encoder:
         output = self._settings.output_format

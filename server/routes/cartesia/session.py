@@ -54,12 +54,12 @@ class Session:
         message = validated(Message, event)
         text, last, flush = message.transcript, not message.continues, bool(message.flush)
         if not (context := self._channel.find(identity)):
-            self._channel.check_room()
+            self._channel.check_room(text)
             context = Context(identity, self._channel, self._start, message, self._failed.append)
             context.text.append(text, last=last, flush=flush)
             self._channel.begin(context)
         elif context.text.open:
-            context.text.append(text, last=last, flush=flush)
+            self._channel.append(context, text, last=last, flush=flush)
         elif text.strip():
             problem = "This context's text has ended. Wait for its done, or use another context_id."
             raise ProtocolError("context_not_open", problem, "context_id")

@@ -57,7 +57,7 @@ class Session:
                 case messages.Create(response=response):
                     await self._create(response, event_id)
                 case messages.Append(response_id=wanted, text=text, last=last, flush=flush):
-                    self._open_response(wanted).text.append(text, last=last, flush=flush)
+                    self._channel.append(self._open_response(wanted), text, last=last, flush=flush)
                 case messages.Cancel(response_id=wanted):
                     self._cancel(wanted)
         except InputError as error:
@@ -75,7 +75,7 @@ class Session:
         await self._announce("session.updated")
 
     async def _create(self, options: messages.ResponseOptions, event_id: str | None) -> None:
-        self._channel.check_room()
+        self._channel.check_room(options.text)
         text = GrowingText()
         text.append(options.text, last=not options.open)
         if not (text.open or text.text.strip()):
