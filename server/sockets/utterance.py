@@ -22,6 +22,7 @@ class Utterance(ABC):
     def __init__(self, identity: str, text: GrowingText) -> None:
         self.id, self.text = identity, text
         self._stream: AudioStream | None = None
+        self._cancelled = False
         self._segments_sent = 0
         self._sent = asyncio.Event()
 
@@ -32,10 +33,12 @@ class Utterance(ABC):
 
     @property
     def active(self) -> bool:
-        return not (self._speaking.done() or self._speaking.cancelling())
+        # Not `cancelling()`, which is also true while a timeout inside the task fires.
+        return not (self._cancelled or self._speaking.done())
 
     def cancel(self) -> None:
         """Does not wait for the socket, so a client that is behind with reading frees its row."""
+        self._cancelled = True
         self._speaking.cancel()
 
     @abstractmethod

@@ -3,9 +3,11 @@
 import asyncio
 from math import inf
 from random import Random
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from stretto.server.routes.realtime.response import Response
 from stretto.server.sockets import text
 from stretto.server.sockets.text import Flush, GrowingText
 
@@ -103,6 +105,22 @@ def test_any_split_gives_the_whole_text_and_cuts_no_tag():
         pieces = [piece for piece in spoken(*script) if piece != "|"]
         assert "".join(pieces) == whole
         assert all(sum(piece.count(tag) for piece in pieces) == whole.count(tag) for tag in tags)
+
+
+def test_a_response_is_active_at_every_moment_of_a_writers_silence():
+    async def main():
+        growing = GrowingText()
+        growing.append("It is la", last=False)
+        response = Response(AsyncMock(), Mock(), Mock(), growing, None, None)
+        ending = response.begin({})
+        while not growing._applied:
+            assert response.active
+            await asyncio.sleep(0)
+        response.cancel()
+        assert not response.active
+        await ending
+
+    asyncio.run(main())
 
 
 def test_empty_pieces_do_not_keep_a_text_open(monkeypatch):
