@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 
-from stretto.engine import Engine, InputError, Request, SynthesisError
+from stretto.engine import Engine, InputError, ModelInfo, Request, SynthesisError
 from stretto.models.text import markup, scripts, segment
 from stretto.models.text.clean import clean, without_markup
 from stretto.models.text.lexicon import Lexicon
+from stretto.models.voice import default_voice
 from stretto.server.books.passages import Passage
 from stretto.server.books.store import Store
 from stretto.server.names import VoiceNames, resolved
@@ -51,6 +52,8 @@ async def narrate(
         own = replace(template, text=texts[0], voice=await names.voice(name))
         own = await _in_language(engine, await resolved(engine, own), language)
         model = await _model_identity(engine, settings, own.model)  # which is now loaded
+        if not own.voice and len(texts) > 1 and (await _info(engine, own.model)).clones:
+            own = replace(own, voice=default_voice())  # or Gepard's speaker would keep changing
         for text in texts:
             requests[text] = request = replace(own, text=text)
             keys[text] = _key(request, model, await _reading(engine, request, lexicon))
@@ -126,8 +129,12 @@ async def _reading(engine: Engine, request: Request, lexicon: Lexicon) -> object
     return lexicon.respell(clean(parser.plain))
 
 
+async def _info(engine: Engine, name: str | None) -> ModelInfo:
+    return next(each for each in await engine.models(refresh=False) if name in (None, each.name))
+
+
 async def _model_identity(engine: Engine, settings: Settings, name: str | None) -> object:
-    info = next(each for each in await engine.models(refresh=False) if name in (None, each.name))
+    info = await _info(engine, name)
     health = engine.health()["models"].get(info.name, {})
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in info.files]
     options = (settings.dtype, settings.no_guard)

@@ -10,6 +10,7 @@ import numpy as np
 from stretto.engine import Engine
 from stretto.engine.plans import Step
 from stretto.models.text.frontend import FrontEnd
+from stretto.models.voice import default_voice
 from support.serving import wait_until
 from support.standins import CADENCE, HostVocoder, TokenModel, assert_idle, noted, small_t2s
 
@@ -42,10 +43,11 @@ class Hummer(TokenModel, HostVocoder):
     def prompts(self, request):
         self.front_end.check(request.text, request.language)
         self.instructions = request.instructions
+        voice = None if request.voice is default_voice() else request.voice
         for text, start, end in request.segments():
             yield noted(
                 self.random_prompt(text),
-                (text, request.voice and request.voice.text),
+                (text, voice and voice.text),
                 cadence=replace(CADENCE, speed=request.speed),
                 pause_samples=round(PAUSE * RATE),
                 text_span=(start, end),

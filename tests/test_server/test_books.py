@@ -97,6 +97,11 @@ def test_a_file_and_subtitles_for_each_chapter():
     )
 
 
+def test_a_book_with_no_voice_names_the_built_in_one_so_that_it_has_one_speaker(requests):
+    run("-o out.flac", PARAGRAPHS[:2])
+    assert [request.voice is default_voice() for request in requests] == [True, True]
+
+
 def test_a_voice_holds_across_paragraphs_and_a_new_clip_remakes_only_its_own(requests):
     Path("ann.wav").write_bytes(wav(tone()))
     Path("ann.txt").write_text("Ann.")
