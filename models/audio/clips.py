@@ -63,8 +63,24 @@ CLIP = Limits(MAX_BYTES, MIN_SECONDS, MAX_SECONDS)
 RECORDING = Limits(25 * 2**20, 0.1, 3600)
 
 
+class ClipLengthError(InputError):
+    """The clip is shorter or longer than any that is decoded."""
+
+    def __init__(self, message: str, param: str, *, is_short: bool) -> None:
+        super().__init__(message, param)
+        self.is_short = is_short
+
+
 class _UnusableError(Exception):
     """Its message completes the sentence "The clip ..."."""
+
+
+class _TooShortError(_UnusableError):
+    pass
+
+
+class _TooLongError(_UnusableError):
+    pass
 
 
 def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
@@ -75,6 +91,9 @@ def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
         clip = _decode(data, CLIP)
         if np.ptp(clip.samples) / 2 < SILENCE:  # A constant offset is silence too.
             raise _UnusableError("is silent")
+    except (_TooShortError, _TooLongError) as problem:
+        is_short = isinstance(problem, _TooShortError)
+        raise ClipLengthError(f"The clip {problem}.", param, is_short=is_short) from None
     except _UnusableError as problem:
         raise InputError(f"The clip {problem}.", param) from None
     return clip
@@ -188,7 +207,7 @@ def _join(frames: Iterator[AudioFrame], limits: Limits, new_rate: int) -> tuple[
             raise _UnusableError(f"has a sample rate of {rate} Hz: use {MIN_RATE} to {MAX_RATE}")
         length += frame.samples
         if length > limits.most_seconds * rate:
-            raise _UnusableError(limits.too_long)
+            raise _TooLongError(limits.too_long)
         samples = _mono(frame)
         if new_rate not in (0, rate):
             resampler = resampler or soxr.ResampleStream(rate, new_rate, 1)
@@ -220,7 +239,7 @@ def _mono(frame: AudioFrame) -> NDArray[np.float32]:
 def _check_samples(clip: Clip, limits: Limits) -> None:
     if clip.seconds < (least := limits.least_seconds):
         milliseconds = int(clip.seconds * 1000)
-        raise _UnusableError(f"is too short: {milliseconds} ms, under {least} seconds")
+        raise _TooShortError(f"is too short: {milliseconds} ms, under {least} seconds")
     peak = np.maximum(clip.samples.max(), -clip.samples.min())
     if not np.isfinite(peak):
         raise _UnusableError("has samples that are not finite (NaN or infinity)")

@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 from stretto.engine import Engine, ModelInfo
 from stretto.models.errors import UnknownNameError
 from stretto.server.names import OPENAI_RECOGNISERS, OPENAI_SPEAKERS, model_named
+from stretto.server.voices.cloning import clip_seconds
 
 TASKS = {False: "speech", True: "transcription"}
 
@@ -44,4 +45,11 @@ def routes(engine: Engine) -> APIRouter:
 
 def _entry(model: ModelInfo) -> dict[str, object]:
     fixed = {"object": "model", "created": 0, "owned_by": "stretto"}
-    return {"id": model.name, **fixed, "loaded": model.loaded, "task": TASKS[model.transcribes]}
+    return {
+        "id": model.name,
+        **fixed,
+        "loaded": model.loaded,
+        "task": TASKS[model.transcribes],
+        "clip_seconds": clip_seconds(model) if model.clones else None,
+        "languages": model.languages,
+    }

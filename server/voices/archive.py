@@ -47,9 +47,13 @@ def read_record(path: Path) -> Record:
         return record
 
 
-def read_voice(path: Path) -> Voice:
+def read(path: Path) -> tuple[Record, bytes]:
     with _opened(path) as (record, archive):
-        audio = _member(archive, CLIP)
+        return record, _member(archive, CLIP)
+
+
+def read_voice(path: Path) -> Voice:
+    record, audio = read(path)
     return Voice(decode_clip(audio), record.ref_text, record.ref_language)
 
 

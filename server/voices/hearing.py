@@ -4,43 +4,49 @@ from __future__ import annotations
 
 import asyncio
 import re
+from dataclasses import replace
 
-from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, Voice, decode_clip
-from stretto.server.voices.fields import checked_language, checked_transcript
+from stretto.engine import Engine, InputError, OverloadedError, SynthesisError, Transcript, Voice
+from stretto.server.voices.fields import checked_transcript
 from stretto.server.wer import disagree
 
-ADVICE = "Delete the voice and upload it again with the right ref_text"
 UNSPOKEN = re.compile(r"^.*<\|\w+\|>")  # CosyVoice's instruction, up to <|endofprompt|>
+# Of Whisper's probability of no speech, which is about 0.6 for noise and under 0.1 for speech.
+MOST_NO_SPEECH = 0.4
 
 
-async def hear(
-    engine: Engine, audio: bytes, given: str | bytes, language: str
-) -> tuple[str, dict[str, object]]:
-    """The transcript to store, and the reply's further fields. A given one is never replaced."""
-    text, language = checked_transcript(given), checked_language(language)
-    clip = await asyncio.to_thread(decode_clip, audio, "audio_sample")
-    code, known = language.removeprefix("all_"), engine.recogniser()[1].languages or ()
+async def hear(engine: Engine, voice: Voice) -> tuple[Voice, dict[str, object]]:
+    """The voice to store, and the reply's further fields. A given transcript is never replaced."""
+    code, known = voice.language.removeprefix("all_"), engine.recogniser()[1].languages or ()
     try:
-        transcript = await engine.transcribe(clip, language=code if code in known else None)
+        transcript = await engine.transcribe(voice.clip, language=code if code in known else None)
     except (OverloadedError, SynthesisError) as error:
-        if not text:
+        if not voice.text:
             raise
-        return text, {"ref_text": text, "warnings": [f"ref_text was not checked. {error}"]}
+        return voice, {"warnings": [f"The transcript was not checked. {error}"]}
 
-    heard, warnings = transcript.text, list(transcript.warnings)
-    if text:
-        if await asyncio.to_thread(disagree, UNSPOKEN.sub("", text), heard):
+    heard, warnings = _speech(transcript), list(transcript.warnings)
+    if not heard:
+        outcome = "the transcript may be wrong" if voice.text else "the voice has no transcript"
+        warnings.append(f"No words were heard in the clip, so {outcome}.")
+    elif voice.text:
+        if await asyncio.to_thread(disagree, UNSPOKEN.sub("", voice.text), heard):
             warnings.append(
-                f'ref_text does not match the clip, which was heard as: "{heard}". A wrong '
-                f"transcript makes a voice repeat or drop words. {ADVICE}, if it is wrong."
+                "The transcript does not match the clip, and a wrong one makes a voice repeat or "
+                f'drop words. What was heard: "{heard}"'
             )
-    elif not heard:
-        warnings.append(f"No words were heard, so the voice has no transcript. {ADVICE}.")
     else:
         try:  # A recogniser knows more languages than the model that is to read its words.
-            voice = Voice(clip, checked_transcript(heard), language)
-            await asyncio.to_thread(engine.check_voice, voice)
-            text = voice.text
+            transcribed = replace(voice, text=checked_transcript(heard))
+            await asyncio.to_thread(engine.check_voice, transcribed)
+            voice = transcribed
         except InputError as error:
-            warnings.append(f"What was heard was not stored. {error} {ADVICE}.")
-    return text, {"ref_text": text, "heard": heard, "warnings": warnings}
+            warnings.append(f"What was heard was not stored. {error}")
+    return voice, {"heard": heard, "warnings": warnings}
+
+
+def _speech(transcript: Transcript) -> str:
+    """The text, unless it is what a recogniser writes for noise."""
+    doubts = [passage.details.get("no_speech_prob") for passage in transcript.passages]
+    is_noise = doubts and all(isinstance(d, float) and d > MOST_NO_SPEECH for d in doubts)
+    return "" if is_noise or not any(map(str.isalnum, transcript.text)) else transcript.text

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -77,6 +78,13 @@ class VoiceStore:
                 warn_once(f"The stored voice {entry.name!r} hides a character of the same name.")
         return sorted(listed.values(), key=lambda entry: (entry.name.casefold(), entry.name))
 
+    def entry(self, name: str) -> Entry:
+        identity = voice_id(name)
+        for entry in self.entries():
+            if entry.id == identity:
+                return entry
+        raise self._unknown(name)
+
     def names(self) -> list[str]:
         return [entry.name for entry in self.entries()]
 
@@ -112,9 +120,8 @@ class VoiceStore:
         language: str = "auto",
         *,
         consent: str = "",
-        check: Callable[[Voice], None] | None = None,
     ) -> Entry:
-        """Store a new voice, unless `check` raises. `text` may be the bytes of a text file."""
+        """Store a new voice. `text` may be the bytes of a text file."""
         record = archive.Record(
             name=fields.checked_name(name),
             created_at=int(time.time()),
@@ -122,16 +129,34 @@ class VoiceStore:
             ref_language=fields.checked_language(language),
             consent=fields.checked_consent(consent),
         )
-        self.require_room_for(record.name)  # before the costly steps, and again under the lock
-        clip = decode_clip(audio, "audio_sample")
-        if check:
-            check(Voice(clip, record.ref_text, record.ref_language))
+        self.require_room_for(record.name)  # before the costly step, and again under the lock
+        decode_clip(audio, "audio_sample")
         entry = Entry(record.name, record.created_at, "upload")
         with self._writing():
             self.require_room_for(record.name)
             with replacing(self._path(entry.id)) as file:
                 archive.write(file, record, audio)
         return entry
+
+    def correct(
+        self, name: str, text: str | None, language: str | None, check: Callable[[Voice], None]
+    ) -> None:
+        """Change an upload's transcript or its language, unless `check` raises. None keeps one."""
+        identity = voice_id(name)
+        if self._is_uploaded(identity):
+            with self._writing(), suppress(FileNotFoundError):  # deleted meanwhile
+                self._require_known_format(identity)
+                clip = self.get(name).clip  # which refuses a damaged voice
+                record, audio = archive.read(self._path(identity))
+                if text is not None:
+                    record = replace(record, ref_text=fields.checked_transcript(text))
+                if language is not None:
+                    record = replace(record, ref_language=fields.checked_language(language))
+                check(Voice(clip, record.ref_text, record.ref_language))
+                with replacing(self._path(identity)) as file:
+                    archive.write(file, record, audio)
+                return
+        raise self._not_an_upload(name, "changed")
 
     def delete(self, name: str) -> str:
         """Remove an upload, even a damaged one, and return its id. Other files are kept."""
@@ -141,18 +166,7 @@ class VoiceStore:
                 self._require_known_format(identity)
                 self._path(identity).unlink()
                 return identity
-        if name == DEFAULT:
-            raise ConflictError("The built-in voice cannot be deleted.", "voice", "voice_protected")
-        if pair := self._dropped.find(identity):
-            message = (
-                f"This voice is the file {pair.clip.name!r} in the server's voices folder. "
-                "Only uploads can be deleted here: remove the file instead."
-            )
-            raise ConflictError(message, "voice", "voice_protected")
-        if member := self._character(name):
-            message = f"This voice is a clip of the model {member.model!r}. Only uploads can be"
-            raise ConflictError(f"{message} deleted here.", "voice", "voice_protected")
-        raise self._unknown(name)
+        raise self._not_an_upload(name, "deleted")
 
     def require_room_for(self, name: str) -> None:
         if self._is_uploaded(identity := voice_id(name)):
@@ -189,6 +203,19 @@ class VoiceStore:
             raise ConflictError(
                 f"The stored voice {problem}.", "voice", "voice_protected"
             ) from None
+
+    def _not_an_upload(self, name: str, done: str) -> InputError:
+        only = f"Only uploads can be {done} here"
+        if name == DEFAULT:
+            message = f"The built-in voice cannot be {done}."
+        elif pair := self._dropped.find(voice_id(name)):
+            place = f"the file {pair.clip.name!r} in the server's voices folder"
+            message = f"This voice is {place}. {only}: edit or remove its files instead."
+        elif member := self._character(name):
+            message = f"This voice is a clip of the model {member.model!r}. {only}."
+        else:
+            return self._unknown(name)
+        return ConflictError(message, "voice", "voice_protected")
 
     def _unknown(self, name: str) -> UnknownNameError:
         if member := self._character(name.partition("/")[0]):  # a character's unknown emotion

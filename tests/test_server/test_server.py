@@ -131,7 +131,7 @@ def test_null_and_unknown_fields_are_no_error(server):
         ({"model": "other"}, 404, "model", "hummer"),
         ({"voice": "nobody\ud800"}, 404, "voice", ""),
         ({"voice": "nobody"}, 404, "voice", "default"),
-        ({"language": "zh"}, 400, "language", "auto, en"),
+        ({"language": "zh"}, 400, "language", "English (en)"),
         ({"response_format": "midi"}, 400, "response_format", "wav"),
         ({"sample_rate": 1}, 400, "sample_rate", "8000"),
         ({"sample_rate": 9000}, 400, "sample_rate", "MP3"),

@@ -19,6 +19,7 @@ from stretto.models.registry import Loader
 from stretto.models.voice import DEFAULT_CLIP, DEFAULT_TRANSCRIPT, Clip, default_voice
 from stretto.models.whisper.window import Reading
 from stretto.server.commands.diagnosis import diagnose
+from stretto.server.voices.cloning import NO_MODEL_CLONES
 from stretto.server.voices.store import VoiceStore
 from stretto.server.wer import disagree, word_error_rate
 
@@ -99,14 +100,23 @@ def test_the_starters_speech_comes_back_as_its_text(real):
     type(heard).model_validate(heard.to_dict())
 
 
+@pytest.mark.full
+def test_noise_is_not_given_a_transcript(real):
+    hiss = audio_file(np.random.default_rng(0).normal(0, 0.1, 80_000), 16_000)
+    voice = upload(real, "noise", hiss).json()
+    assert (voice["ref_text"], voice["heard"]) == ("", "") and "No words" in voice["warnings"][0]
+
+
 def test_a_voice_gets_its_transcript_and_only_a_wrong_one_is_flagged(real):
     clip, wrong = DEFAULT_CLIP.read_bytes(), "The morning was bright and calm, so we walked down."
     written = upload(real, "written", clip, ref_language="en").json()
-    assert not written["warnings"] and not disagree(DEFAULT_TRANSCRIPT, written["heard"])
+    assert written["warnings"] == [NO_MODEL_CLONES]
+    assert not disagree(DEFAULT_TRANSCRIPT, written["heard"])
     assert real.store.get("written").text == written["ref_text"] == written["heard"]
 
-    assert upload(real, "right", clip, ref_text=DEFAULT_TRANSCRIPT).json()["warnings"] == []
-    [warning] = upload(real, "wrong", clip, ref_text=wrong).json()["warnings"]
+    right = upload(real, "right", clip, ref_text=DEFAULT_TRANSCRIPT).json()
+    assert right["warnings"] == [NO_MODEL_CLONES]
+    warning, _ = upload(real, "wrong", clip, ref_text=wrong).json()["warnings"]
     assert written["heard"] in warning and real.store.get("wrong").text == wrong
 
 
@@ -201,7 +211,7 @@ def test_cosyvoices_instruction_is_not_expected_in_the_clip(scripted):
 
 
 def test_heard_words_that_the_model_cannot_read_do_not_refuse_the_voice(scripted, monkeypatch):
-    def check(voice):
+    def check(voice, name=None):
         if voice.text:
             raise InputError("This model cannot read that.", "ref_text")
 

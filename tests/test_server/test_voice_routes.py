@@ -1,33 +1,48 @@
 """/v1/audio/voices, on an app with no engine."""
 
 import errno
+import json
 import os
+import zipfile
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import numpy as np
 import openai
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from support.clip_files import encoded, tone, wav
 
-from stretto.models.errors import InputError
+from stretto.engine import InputError, ModelInfo, decode_clip
 from stretto.server.errors import handle_errors
-from stretto.server.routes.voices import ROUTE, routes
+from stretto.server.routes.voices import CLIP_ROUTE, ROUTE, routes
 from stretto.server.voices.store import VoiceStore
 
 CLIP = wav(tone())
 
 
-def check(voice):
-    if voice.clip.seconds > 10:
-        raise InputError("The clip is too long for this model.", "ref_audio")
+READER = ModelInfo("reader", True)
+MODELS = [
+    READER,
+    ModelInfo("brief", True, clones=True, clip_seconds=(1, 3)),
+    ModelInfo("english", True, clones=True, clip_seconds=(1, 10)),
+]
 
 
-def serve(store):
+def check(voice, name=None):
+    if "unreadable" in voice.text or (name == "english" and voice.language == "ja"):
+        raise InputError("This model cannot read that.", "ref_text")
+
+
+def serve(store, models=MODELS):
+    async def listing(refresh):
+        return models
+
+    engine = SimpleNamespace(check_voice=check, models=listing, transcribes=False)
     app = FastAPI()
     handle_errors(app)
-    app.include_router(routes(SimpleNamespace(check_voice=check, transcribes=False), store))
+    app.include_router(routes(engine, store))
     return TestClient(app)
 
 
@@ -59,7 +74,7 @@ def problem(response):
 def test_create_list_and_delete(client, store):
     created = upload(client, ref_text="Hello.", ref_language="en").json()
     identity, created_at = created["id"], created["created_at"]
-    assert created == {
+    public = {
         "id": identity,
         "object": "audio.voice",
         "name": "ann",
@@ -67,14 +82,69 @@ def test_create_list_and_delete(client, store):
         "type": "audio_sample",
         "source": "upload",
     }
+    private = {"ref_text": "Hello.", "ref_language": "en", "seconds": 1}
+    assert created == public | private | {"models": ["brief", "english"], "warnings": []}
     built_in, shown = client.get(ROUTE).json()["voices"]
-    assert (built_in["id"], shown) == ("default", created)
+    assert (built_in["id"], shown) == ("default", public)
     assert (store.get(identity).text, store.get("ann").language) == ("Hello.", "en")
     assert problem(upload(client)) == (409, "name", "voice_exists")
     deleted = client.delete(f"{ROUTE}/{identity}").json()
     assert deleted == {"id": identity, "object": "audio.voice.deleted", "deleted": True}
     assert problem(client.delete(f"{ROUTE}/{identity}")) == (404, "voice", "voice_not_found")
     assert listed(client) == ["default"]
+
+
+def test_a_transcript_is_read_and_corrected_and_all_else_is_kept(client, tmp_path):
+    original = encoded("flac", tone(2, 48000))
+    voice = upload(client, "a/clip", original, ref_text="Helo.", consent="cons_1").json()
+    del voice["warnings"]
+    url = f"{ROUTE}/a/clip"
+    assert client.get(url).json() == client.get(f"{ROUTE}/{voice['id']}").json() == voice
+
+    voice["ref_text"] = "Hello there."
+    assert client.post(url, json={"ref_text": " Hello\nthere."}).json() == voice
+    voice |= {"ref_language": "ja", "models": ["brief"]}
+    assert client.post(url, json={"ref_language": "ja"}).json() == voice
+    for field, value in [("ref_text", "unreadable"), ("ref_language", "<en>"), ("name", "bob")]:
+        assert problem(client.post(url, json={field: value})) == (400, field, None)
+    assert client.get(url).json() == voice
+
+    with zipfile.ZipFile(tmp_path / f"voices/.uploads/{voice['id']}.zip") as stored:
+        record = json.loads(stored.read("voice.json"))
+        assert (record["version"], record["consent"]) == (1, "cons_1")
+        assert stored.read("clip") == original
+    clip = decode_clip(client.get(f"{CLIP_ROUTE}/a/clip").content)
+    np.testing.assert_allclose(clip.samples, tone(2, 48000), atol=1e-4)
+
+
+def test_only_a_sound_upload_can_be_corrected(client, tmp_path):
+    def correct(name):
+        return problem(client.post(f"{ROUTE}/{name}", json={"ref_text": "New."}))
+
+    paths = {n: tmp_path / f"voices/.uploads/{upload(client, n).json()['id']}.zip" for n in "ab"}
+    paths["a"].write_bytes(b"damaged")
+    with zipfile.ZipFile(paths["b"], "w") as newer:
+        newer.writestr("voice.json", '{"version": 2}')
+    (tmp_path / "voices/file.wav").write_bytes(CLIP)
+    before = [path.read_bytes() for path in paths.values()]
+    assert correct("a") == (400, "voice", None)
+    assert {correct(n) for n in ("b", "file", "default")} == {(409, "voice", "voice_protected")}
+    assert correct("nobody") == (404, "voice", "voice_not_found")
+    assert [path.read_bytes() for path in paths.values()] == before
+    assert client.get(f"{ROUTE}/file").json()["source"] == "file"
+
+
+def test_every_wrong_length_is_refused_with_one_range(client):
+    for seconds, fault in [(0.3, "short"), (0.7, "short"), (40, "long"), (70, "long")]:
+        error = upload(client, clip=wav(tone(seconds, 8000), 8000)).json()["error"]
+        assert error["param"] == "audio_sample" and f"too {fault}" in error["message"]
+        assert error["message"].endswith("Use one of 1 to 10 seconds.")
+    assert upload(client, clip=wav(tone(4))).json()["models"] == ["english"]
+
+
+def test_an_upload_says_that_no_model_clones(store):
+    voice = upload(serve(store, [READER])).json()
+    assert voice["models"] == [] and "No model here clones" in voice["warnings"][0]
 
 
 def test_the_openai_package(client):
@@ -156,9 +226,7 @@ def test_a_transcript_as_a_file_or_as_a_field(client, store, encoding, filename)
         ("ref_language", "code", {"ref_language": "<en>"}),
         ("consent", "200", {"consent": "a" * 201}),
         ("audio_sample", "silent", {"clip": wav(tone() * 0)}),
-        ("audio_sample", "too short", {"clip": wav(tone(0.1))}),
-        ("audio_sample", "too long: the limit", {"clip": wav(tone(61, 8000), 8000)}),
-        ("audio_sample", "too long for this model", {"clip": wav(tone(11))}),
+        ("ref_text", "cannot read", {"ref_text": "unreadable"}),
         ("audio_sample", "too large", {"clip": bytes(10 * 2**20 + 1)}),
         ("audio_sample", "damaged", {"clip": CLIP[:30]}),
     ],
