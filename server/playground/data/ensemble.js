@@ -2,7 +2,8 @@
 
 import { byId, duration, write } from "./dom.js";
 import { animate, drawAxis, drawTrack } from "./drawing.js";
-import { Player, wakeAudio } from "./player.js";
+import { Player } from "./player.js";
+import { showProblem } from "./problems.js";
 import { streamAll } from "./realtime.js";
 import { Take } from "./take.js";
 
@@ -27,7 +28,7 @@ const rows = LINES.map((line) => {
 let streams = []; // {take, player, problem, stopped}
 let session; // an AbortController, while the socket is open
 
-const busy = () => Boolean(session) || streams.some(({ player }) => player.playing);
+export const busy = () => Boolean(session) || streams.some(({ player }) => player.playing);
 
 const refresh = animate(byId("streams"), () => {
   const ends = streams.map(({ take }) => Math.max(take.runsDry, take.ended ?? take.now));
@@ -64,7 +65,7 @@ const listener = {
     streams[index].take.end();
     streams[index].problem = problem;
     const problems = new Set(streams.map((stream) => stream.problem).filter(Boolean));
-    write(byId("ensemble-problem"), [...problems].join(" "));
+    if (problem) showProblem("ensemble-problem", [...problems].join(" "));
   },
 };
 
@@ -80,20 +81,16 @@ function summary() {
   );
 }
 
-/** Starts the streams, or stops them if they are running. */
-export async function toggle(settings) {
-  if (busy()) return stop();
-  wakeAudio();
+export async function start(settings) {
   streams = [];
   session = new AbortController();
-  write(byId("ensemble-problem"), "");
   write(byId("ensemble-status"), "Streaming…");
   refresh();
   try {
     await streamAll(LINES, settings, session.signal, listener);
   } catch (error) {
     for (const stream of streams) if (!stream.take.ended) stream.problem = error.message;
-    write(byId("ensemble-problem"), error.message);
+    showProblem("ensemble-problem", error.message);
   }
   for (const { take } of streams) take.end();
   write(byId("ensemble-status"), session.signal.aborted ? "Stopped." : summary());

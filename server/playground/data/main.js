@@ -1,21 +1,16 @@
 // Fills the form from the server, and connects it to the parts of the page.
 
-import { auth, checkAccess, listModels, listVoices } from "./api.js";
+import { auth, checkAccess } from "./api.js";
+import { chooseVoice, loadChoices, matched, rememberChoices, request } from "./choices.js";
 import { curlCommand } from "./curl.js";
 import { byId, write } from "./dom.js";
 import * as ensemble from "./ensemble.js";
+import { offerNewVoices } from "./new-voice.js";
+import { wakeAudio } from "./player.js";
+import { clearProblems, showProblem } from "./problems.js";
 import * as solo from "./solo.js";
-import { offerVoices } from "./voices.js";
-
-function request() {
-  return {
-    input: byId("text").value,
-    model: byId("model").value || undefined,
-    voice: byId("voice").value || undefined,
-    language: byId("language").value,
-    speed: byId("speed").valueAsNumber,
-  };
-}
+import { editTranscript, offerCorrections } from "./transcript.js";
+import { offerVoiceList, showVoices, stopClip } from "./voice-list.js";
 
 function showRequest() {
   write(byId("speed-shown"), `${request().speed.toFixed(2)}×`);
@@ -23,23 +18,32 @@ function showRequest() {
   write(byId("curl-note"), "");
 }
 
-function fill(select, names, chosen = select.value) {
-  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
-}
-
-async function loadChoices(voice) {
-  write(byId("page-problem"), "");
+async function load() {
   try {
-    const [models, voices] = await Promise.all([listModels(), listVoices()]);
-    fill(byId("model"), models);
-    fill(byId("voice"), voices, voice);
+    await loadChoices();
+    showVoices();
+    byId("add-voice").disabled = false;
     await checkAccess();
     if (byId("key-form").contains(document.activeElement)) byId("text").focus();
     byId("key-form").hidden = true;
   } catch (error) {
-    if (byId("key-form").hidden) write(byId("page-problem"), error.message);
+    if (error.cause !== 401) showProblem("page-problem", error.message);
   }
-  showRequest();
+}
+
+function silence() {
+  solo.stop();
+  ensemble.stop();
+  stopClip();
+}
+
+/** Runs `play` with the form's request, once nothing else is playing. */
+async function playAlone(play) {
+  clearProblems();
+  wakeAudio();
+  await matched();
+  silence();
+  play(request());
 }
 
 auth.onRefused = () => {
@@ -52,48 +56,58 @@ auth.onRefused = () => {
 byId("key-form").onsubmit = (event) => {
   event.preventDefault();
   auth.key = byId("key").value.trim();
-  loadChoices();
+  clearProblems();
+  load();
 };
 
 byId("request").oninput = showRequest;
+byId("text").oninput = clearProblems;
 
 byId("request").onsubmit = (event) => {
   event.preventDefault();
-  ensemble.stop();
-  solo.speak(request());
+  if (request().input.trim()) playAlone(solo.speak);
+  else showProblem("problem", "Type something to say first.");
 };
 
-byId("start-streams").onclick = () => {
-  solo.stop();
-  ensemble.toggle(request());
-};
+byId("replay").onclick = () => playAlone(solo.replay);
+byId("start-streams").onclick = () => (ensemble.busy() ? silence() : playAlone(ensemble.start));
 
 byId("copy").onclick = async () => {
   byId("curl-box").hidden = false;
   showRequest();
+  const advice = auth.needed ? " Set STRETTO_API_KEY in your shell before you run it." : "";
   try {
     await navigator.clipboard.writeText(byId("curl").value);
-    write(byId("curl-note"), "Copied.");
+    write(byId("curl-note"), `Copied.${advice}`);
   } catch {
     // Over plain HTTP there is no clipboard, except by the old command.
     byId("curl").focus();
     byId("curl").select();
     const copied = document.execCommand("copy");
-    write(byId("curl-note"), copied ? "Copied." : "Selected. Press Ctrl+C or ⌘+C to copy it.");
+    const outcome = copied ? "Copied." : "Selected. Press Ctrl+C or ⌘+C to copy it.";
+    write(byId("curl-note"), outcome + advice);
   }
 };
 
 document.onkeydown = (event) => {
-  if (byId("voice-dialog").open || event.isComposing) return;
+  if (document.querySelector("dialog[open]") || event.isComposing) return;
   if (event.key === "Escape") {
-    solo.stop();
-    ensemble.stop();
+    silence();
   } else if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();
     byId("request").requestSubmit();
   }
 };
 
-offerVoices(loadChoices);
+offerNewVoices({
+  onChange: load,
+  onSaved(voice, wasTranscribed) {
+    chooseVoice(voice.name);
+    if (wasTranscribed || voice.warnings.length) editTranscript(voice);
+  },
+});
+offerCorrections(load);
+offerVoiceList({ onChange: load, onPlay: silence });
+rememberChoices();
 showRequest();
-loadChoices();
+load();

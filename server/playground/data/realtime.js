@@ -1,26 +1,15 @@
 // Several responses at once on one WebSocket. A browser opens only six HTTP/1.1 connections to a
 // host, so with `fetch` the seventh stream would wait for the browser, not for the server.
 
-import { address, auth, checkAccess } from "./api.js";
+import { address, auth, checkAccess, fromBase64 } from "./api.js";
 
 function connect(model) {
   const url = address("v1/realtime");
   url.protocol = url.protocol.replace("http", "ws");
   if (model) url.searchParams.set("model", model);
-  const protocols = auth.key ? ["realtime", `openai-insecure-api-key.${auth.key}`] : [];
-  try {
-    return new WebSocket(url, protocols);
-  } catch {
-    throw new Error(
-      "A browser cannot send this API key over a WebSocket. " +
-        "Give the server a key of letters, digits, - and _.",
-    );
-  }
-}
-
-function fromBase64(text) {
-  const binary = atob(text);
-  return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+  // A subprotocol cannot hold signs such as / and =, so the server takes them percent-encoded.
+  const key = encodeURIComponent(auth.key).replaceAll("(", "%28").replaceAll(")", "%29");
+  return new WebSocket(url, key ? ["realtime", `openai-insecure-api-key.${key}`] : []);
 }
 
 function responseCreate(text, index) {

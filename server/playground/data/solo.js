@@ -3,25 +3,33 @@
 import { streamSpeech } from "./api.js";
 import { byId, duration, write } from "./dom.js";
 import { animate, drawWaveform } from "./drawing.js";
-import { Player, wakeAudio } from "./player.js";
+import { Player } from "./player.js";
+import { showProblem } from "./problems.js";
 import { Take } from "./take.js";
+import { markWord } from "./words.js";
 
-let take, player, request, file;
+let take, player; // the last that had audio
+let incoming, request; // the last that was asked for
+let file;
 let outcome = ""; // the status once nothing is arriving or playing
 
+const isArriving = () => Boolean(incoming && !incoming.ended);
+
 const refresh = animate(byId("waveform"), () => {
-  const arriving = Boolean(take && !take.ended);
+  const arriving = isArriving();
   const playing = Boolean(player?.playing);
   const heard = Boolean(take?.length);
-  const position = playing || (arriving && heard) ? player.position : undefined;
+  const begun = arriving && take === incoming;
+  const position = playing || begun ? player.position : undefined;
   drawWaveform(byId("waveform"), take, position);
+  markWord(take, position);
 
   const pace = heard && take.seconds / take.chunks.at(-1).arrives;
   write(byId("first-audio"), duration(take?.firstAudio));
   write(byId("length"), heard ? duration(take.seconds) : "–");
   write(byId("pace"), heard ? `${pace.toFixed(1)}× real time` : "–");
   write(byId("stalls"), heard ? String(take.stalls.length) : "–");
-  const progress = heard ? "Playing as it arrives…" : "Waiting for the first audio…";
+  const progress = begun ? "Playing as it arrives…" : "Waiting for the first audio…";
   write(byId("status"), arriving ? progress : playing ? "Playing…" : outcome);
 
   const busy = arriving || playing;
@@ -31,47 +39,46 @@ const refresh = animate(byId("waveform"), () => {
   return busy;
 });
 
+/** The last take stays until this one has audio, so a refusal does not cost it. */
 export async function speak(fields) {
-  stop();
-  wakeAudio();
-  take = new Take();
+  const next = (incoming = new Take(fields.input));
   request = new AbortController();
   const { signal } = request;
-  player = new Player(take);
-  write(byId("problem"), "");
   refresh();
   try {
-    await streamSpeech(fields, signal, (bytes) => {
-      take.add(bytes);
-      player.feed();
+    await streamSpeech(fields, signal, {
+      onWord: (word) => next.words.push(word),
+      onAudio(bytes) {
+        if (take !== next) [take, player] = [next, new Player(next)];
+        take.add(bytes);
+        player.feed();
+      },
     });
     outcome = "Done.";
   } catch (error) {
-    if (signal.aborted) return; // `take` may be the next one by now
+    if (signal.aborted) return;
     outcome = "";
-    write(byId("problem"), error.message);
+    showProblem("problem", error.message);
   }
-  take.end();
+  next.end();
 }
 
 export function stop() {
-  if (!take || (take.ended && !player.playing)) return;
+  if (!isArriving() && !player?.playing) return;
   request.abort();
-  take.end();
-  player.stop();
+  incoming.end();
+  player?.stop();
   outcome = "Stopped.";
 }
 
-byId("stop").onclick = stop;
-
-byId("replay").onclick = () => {
-  player.stop();
-  wakeAudio();
+export function replay() {
   player = new Player(take);
   player.feed();
   outcome = "";
   refresh();
-};
+}
+
+byId("stop").onclick = stop;
 
 byId("download").onclick = () => {
   URL.revokeObjectURL(file);

@@ -7,13 +7,17 @@ const PEAK_SAMPLES = 120;
 export class Take {
   chunks = []; // {samples, offset, arrives, plays}; offset is seconds into the audio
   stalls = []; // {from, to}
+  words = []; // {start, text_start, text_end}; start is seconds into the audio
   length = 0; // in samples
   runsDry = 0; // when playback will have used up what has arrived
   ended; // when the request finished, failed or was stopped
   #sent = performance.now();
-  #spare = []; // the first byte of a sample that a chunk split
   #peaks = [];
   #loudest = 3000; // so that near silence is not drawn as loud
+
+  constructor(text) {
+    this.text = text;
+  }
 
   get now() {
     return (performance.now() - this.#sent) / 1000;
@@ -29,7 +33,7 @@ export class Take {
 
   add(bytes) {
     const arrives = this.now;
-    const samples = this.#wholeSamples(bytes);
+    const samples = new Int16Array(bytes.buffer);
     if (!samples.length) return;
     const late = arrives >= this.runsDry;
     const plays = late ? arrives + CUSHION : this.runsDry;
@@ -65,14 +69,5 @@ export class Take {
       this.chunks.map((chunk) => chunk.samples),
     ];
     return new Blob(parts.flat(), { type: "audio/wav" });
-  }
-
-  #wholeSamples(bytes) {
-    const joined = new Uint8Array(this.#spare.length + bytes.length);
-    joined.set(this.#spare);
-    joined.set(bytes, this.#spare.length);
-    const count = Math.floor(joined.length / 2);
-    this.#spare = joined.slice(2 * count);
-    return new Int16Array(joined.buffer, 0, count);
   }
 }
