@@ -181,11 +181,11 @@ def test_every_format_as_the_openai_package_reads_it(scripted):
     assert scripted.ear.heard[-1] == (16_000, 16_000, ("en", "Ann"))
     assert ask("text") == "Hi. Bye.\n"
     assert ask("srt") == (
-        "1\n00:00:00,000 --> 00:00:01,500\na <b> & c -→ d\n\n"
+        "1\n00:00:00,000 --> 00:00:01,500\na <b> &\nc -→ d\n\n"
         "2\n01:00:00,000 --> 01:00:01,250\nBye.\n\n"
     )
     assert ask("vtt") == (
-        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\n<v 0>a &lt;b&gt; &amp; c ---&gt; d\n\n"
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\n<v 0>a &lt;b&gt; &amp;\nc ---&gt; d\n\n"
         "01:00:00.000 --> 01:00:01.250\nBye.\n\n"
     )
     for kind in ("verbose_json", "diarized_json"):
