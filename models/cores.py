@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import NamedTuple
 import torch
 
 CGROUP, STAT = Path("/sys/fs/cgroup"), Path("/proc/stat")
+_HAS_STAT = STAT.exists()  # only Linux has it, and a service's sandbox may hide it
 SAMPLE_SECONDS = 0.25
 TOLERATED_LOAD = 0.35  # the share of a core that other programs may take without costing a thread
 
@@ -66,7 +66,7 @@ def most_threads() -> int:
 def fit_threads() -> None:
     """Set the calling thread's team for its next piece of work."""
     threads = most_threads()
-    if threads > 1 and sys.platform == "linux":
+    if threads > 1 and _HAS_STAT:
         threads = min(threads, _free_cores().count())
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
