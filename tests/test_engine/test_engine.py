@@ -56,7 +56,9 @@ async def after_plans(plans, count, limit=0.05):
 
 
 @pytest.mark.parametrize("overlaps", [pytest.param(False, marks=pytest.mark.full), True])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", ["t2s", "guided", pytest.param("starter", marks=pytest.mark.full)]
+)
 def test_random_arrivals_and_cancellations_leave_each_request_as_it_is_alone(family, overlaps):
     build, separator, longest = FAMILIES[family]
     model, rng = build(), random.Random(overlaps)

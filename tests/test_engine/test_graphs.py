@@ -44,7 +44,7 @@ BUILDS = {
     "cosyvoice3": noise_cosyvoice,
     "gepard": noise_gepard,
 }
-FULL = {"gpt-sovits-v4": pytest.mark.full, "gpt-sovits-v3": pytest.mark.full}
+FULL = dict.fromkeys(["gpt-sovits-v4", "gpt-sovits-v3", "cosyvoice2"], pytest.mark.full)
 SHORT_PROBE = Request(text="Hi.", min_new_tokens=1, max_new_tokens=1, stream=False, sample_steps=1)
 
 

@@ -37,11 +37,14 @@ def compare(model):
 
 
 def check_tokens():
-    tiny = TokenModel(small_t2s())
-    compare(tiny)
+    compare(TokenModel(small_t2s()))
+    assert {"attention", "norm", "sampling"} <= kernels_used()
+
+
+def check_guidance_and_start_up():
     compare(GuidedModel())
     with backend.using("triton"):  # its column wraps
-        self_test(tiny, lambda: padded)
+        self_test(TokenModel(small_t2s()), lambda: padded)
     assert {"attention", "norm", "sampling"} <= kernels_used()
 
 
@@ -86,8 +89,11 @@ def in_a_process(*arguments, interpret=True):
     subprocess.run([sys.executable, __file__, *arguments], env=environment, check=True)
 
 
-def test_the_engine_gives_the_same_tokens_on_kernels_as_on_twins():
-    in_a_process("check_tokens")
+@pytest.mark.parametrize(
+    "check", ["check_tokens", pytest.param("check_guidance_and_start_up", marks=pytest.mark.full)]
+)
+def test_the_engine_gives_the_same_tokens_on_kernels_as_on_twins(check):
+    in_a_process(check)
 
 
 @pytest.mark.full

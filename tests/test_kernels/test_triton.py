@@ -48,7 +48,9 @@ else:
     pytestmark = pytest.mark.gpu
 
 each_dtype = pytest.mark.parametrize("dtype", KERNEL_DTYPES, ids=str)
-each_layout = pytest.mark.parametrize("heads", HEADS, ids=str)
+each_layout = pytest.mark.parametrize(
+    "heads", [*HEADS[:3], *(pytest.param(h, marks=pytest.mark.full) for h in HEADS[3:])], ids=str
+)
 
 
 @pytest.fixture(autouse=True)
