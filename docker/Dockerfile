@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file docker/Dockerfile --target cuda|cpu .
-# docs/docker.md is the manual.
+# docs/deployment.md is the manual.
 
 FROM python:3.11.14-slim-bookworm AS base
 # Triton's launchers and the CPU kernels are compiled at first start. The base has Python's headers.

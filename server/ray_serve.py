@@ -1,4 +1,4 @@
-"""Several engines behind Ray Serve's router. docs/scaling.md is its manual."""
+"""Several engines behind Ray Serve's router. docs/deployment.md is its manual."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Turns a text with tags into runs of plain text, each with one speed, volume and voice.
 
 The runs, end to end, are the *plain text*. Families see only that, and `Parser.source_span` leads
-from it back to the caller's text. docs/markup.md lists the tags.
+from it back to the caller's text. docs/text.md lists the tags.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""CosyVoice's FastAPI routes, for its existing clients. See docs/cosyvoice-api.md."""
+"""CosyVoice's FastAPI routes, for its existing clients. See docs/migrating.md."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from stretto.server.encoders import ENCODERS, Encoder, Ogg, Wav, resampler
 
 KINDS = {**ENCODERS, "ogg": Ogg}
 LEAST_SNR = {"pcm": 65, "wav": 65, "flac": 65, "mulaw": 33, "alaw": 33}  # dB; the lossy ones, 20
-MOST_HELD = {  # ms, as docs/formats.md gives them
+MOST_HELD = {  # ms, as docs/api.md gives them
     "mp3": 110, "opus": 28, "aac": 141, "flac": 24, "wav": 0, "pcm": 2, "mulaw": 5, "alaw": 5,
     "ogg": 600,
 }  # fmt: skip

@@ -202,7 +202,7 @@ def test_the_manuals_bot_is_interrupted_by_voice(starter, tmp_path):
         for after, words in [(0, "When does the harbor open?"), (3, "Wait, please stop talking.")]:
             speech = server.speak(words, response_format="pcm", sample_rate=16_000, seed=1)
             (tmp_path / str(after)).write_bytes(bytes(32_000 * (not after)) + speech.content)
-        code = re.search(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)[1]
+        code = re.search(r"# bot.py\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)[1]
         code = code.replace("localhost:8000", f"127.0.0.1:{server.port}")
         code = code.replace("localhost:11434", f"127.0.0.1:{chat.server_port}")
         assert "localhost" not in code

@@ -1,4 +1,4 @@
-"""GPT-SoVITS's `api_v2.py` routes, for its existing clients. docs/api-v2.md has the differences."""
+"""GPT-SoVITS's `api_v2.py` routes, for its existing clients. See docs/migrating.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cartesia's text-to-speech API, for its existing clients. docs/cartesia.md is its manual."""
+"""Cartesia's text-to-speech API, for its existing clients. docs/realtime.md is its manual."""
 
 from __future__ import annotations
 

@@ -17,7 +17,8 @@ from stretto.models.text.zh import words
 
 CASES = recorded("cases.jsonl", "zh")
 HARD = recorded("hard_inputs.jsonl", "zh")
-# Upstream's phones and ours, where upstream is not marked wrong. docs/chinese.md gives the causes.
+# Upstream's phones and ours, where upstream is not marked wrong. It has no third-tone sandhi in
+# 递给我, and an optional neutral tone in 新鲜.
 MISSES = {"zh-02": ("g ei3", "g ei2"), "zh-55": ("x ian5", "x ian1")}
 # What a listener expects where upstream is marked wrong: words, then syllables. Model-labelled.
 MENDED = {
