@@ -29,7 +29,7 @@ def deliver(segment: Segment, audio: Audio, now: float, chunk_delay: float, *, l
     audio = np.frombuffer(bytearray().join(each.data for each in segment.unsent), np.float32)
     samples, segment.unsent = samples - kept, []
     if kept:
-        audio, segment.unsent = audio[:samples], [audio[samples:]]
+        audio, segment.unsent = audio[:samples], [audio[samples:].copy()]
     if segment.prompt.volume != 1:
         audio = np.clip(audio * np.float32(segment.prompt.volume), -1, 1)
     if request.lead_samples and not request.samples:
