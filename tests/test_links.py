@@ -34,3 +34,8 @@ def test_every_link_resolves():
     found = [(page, link) for page in PAGES for link in links(page)]
     assert found
     assert [(page.name, link) for page, link in found if not resolves(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) - linked == set()
