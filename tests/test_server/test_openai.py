@@ -252,7 +252,7 @@ def test_a_404_names_the_path_and_the_likely_one(server, path, advice):
     [
         ("GET", "/v1/audio/speech", 405, "takes POST, not GET"),
         ("PUT", "/v1/audio/voices", 405, "takes GET or POST, not PUT"),
-        ("GET", "/v1/audio/voices/ann", 405, "takes DELETE"),
+        ("PUT", "/v1/audio/voices/ann", 405, "DELETE"),
         ("GET", "/v1/realtime", 404, "needs a WebSocket"),
         ("HEAD", "/health", 200, ""),
     ],
