@@ -79,7 +79,8 @@ def interpreted(function):
 
 def kernels_used():
     modules = (name for name in sys.modules if name.startswith("stretto.kernels."))
-    return {name.split(".")[2].removesuffix("_triton") for name in modules if "_triton" in name}
+    found = {name.split(".")[2].removesuffix("_triton") for name in modules if "_triton" in name}
+    return found - {"target"}  # which holds no kernel
 
 
 def in_a_process(*arguments, interpret=True):
