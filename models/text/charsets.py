@@ -2,6 +2,8 @@
 
 import re
 
+from stretto.models.text.plain import without_terminal_escapes
+
 _UNICODE = (
     "utf-8",
     "utf-8-sig",
@@ -18,12 +20,12 @@ _ADVICE = "Save it as UTF-8."
 def decode_text(data: bytes) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with "\\n" to end each line.
 
-    Raises `ValueError` naming the cause.
+    A terminal's colour codes are dropped. Raises `ValueError` naming the cause.
     """
     import chardet  # the engine must import without it
 
     encoding = chardet.detect(
-        data.removesuffix(b"\x1a"),
+        re.sub(b"[\a\x1a\x1b]", b" ", data),  # or it takes a terminal's codes for binary data
         max_bytes=len(data) + 1,
         compat_names=False,
         include_encodings=_ENCODINGS,
@@ -40,6 +42,7 @@ def decode_text(data: bytes) -> str:
             f"EUC-KR, or mixes encodings. {_ADVICE}"
         )
     text = text.replace("\ufeff", "").rstrip("\x1a")  # DOS ends a file with Ctrl-Z
+    text = without_terminal_escapes(text)
     if _CONTROL.search(text):
         raise ValueError(f"The file is not plain text: it has control characters. {_ADVICE}")
     return _NEWLINE.sub("\n", text)

@@ -51,3 +51,10 @@ def test_other_legacy_encodings_are_refused_rather_than_garbled(text, encoding):
 def test_what_is_not_text_is_refused(data, cause):
     with pytest.raises(ValueError, match=cause):
         decode_text(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("word", ["tea", "café"])
+def test_what_a_terminal_printed_is_read_without_its_codes(word, encoding):
+    printed = f"\x1b]0;title\a\x1b[1;31mRed\x1b(B\x1b[m {word}\x1b[K\r\n"
+    assert decode_text(printed.encode(encoding)) == f"Red {word}\n"
