@@ -5,14 +5,16 @@ Each is kept in a transaction of its own, so a kill loses none that was finished
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
+import os
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
@@ -35,6 +37,7 @@ _SCHEMA = f"""
     );
     COMMIT;
 """
+_WRITTEN = "CREATE TABLE IF NOT EXISTS written (fingerprint BLOB PRIMARY KEY)"
 
 
 class Length(NamedTuple):
@@ -86,9 +89,29 @@ class Store:
         query = "DELETE FROM passages WHERE key NOT IN (SELECT value FROM json_each(?))"
         self._database.execute(query, [json.dumps(list(keys))])
 
+    def record_written(self, path: Path, file: IO[bytes]) -> None:
+        """`file` is about to become `path`."""
+        self._database.execute("REPLACE INTO written VALUES (?)", [_fingerprint(path, file)])
+
+    def wrote(self, path: Path) -> bool:
+        """Whether an earlier run wrote this file, and nobody has changed it since."""
+        if path.is_symlink() or not path.is_file():
+            return False
+        with path.open("rb") as file:
+            query = "SELECT 1 FROM written WHERE fingerprint = ?"
+            return bool(self._database.execute(query, [_fingerprint(path, file)]).fetchone())
+
     @property
     def is_empty(self) -> bool:
         return not self._database.execute("SELECT 1 FROM passages LIMIT 1").fetchone()
+
+
+def _fingerprint(path: Path, file: IO[bytes]) -> bytes:
+    digest = hashlib.sha256(os.fsencode(path.name))
+    file.seek(0)
+    while block := file.read(2**20):
+        digest.update(block)
+    return digest.digest()
 
 
 @contextmanager
@@ -133,4 +156,4 @@ def _prepare(database: sqlite3.Connection, path: Path | None) -> None:
             f"{path} is in version {version} of its format, and this Stretto reads {VERSION}. "
             "Delete it to start again."
         )
-    database.executescript("BEGIN EXCLUSIVE; COMMIT")  # the lock is held until it is closed
+    database.executescript(f"BEGIN EXCLUSIVE; {_WRITTEN}; COMMIT")  # locked until it is closed

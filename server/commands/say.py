@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import glob
 import logging
 import os
 import sys
@@ -31,6 +32,7 @@ from stretto.server.files import discard_partials, read_text, replacing
 
 if TYPE_CHECKING:
     from stretto.server.books.document import Document
+    from stretto.server.books.store import Store
 
 STANDARD_INPUT = "-"
 LONG_TEXT = 1000  # characters, about a minute of speech. A longer one has a resume file
@@ -102,14 +104,15 @@ def say(
         fail("The text is empty, or has nothing to speak: no words or numbers.")
     spoken = [passage for chapter in book for passage in chapter.passages]
     is_long = sum(len(passage.text) for passage in spoken) > LONG_TEXT
-    resume = output.with_suffix(".resume") if is_long else None
+    resume = output.with_suffix(".resume") if is_long or chapters else None
 
     parts = [[chapter] for chapter in book] if chapters else [book]
     outputs = _numbered(output, len(book)) if chapters else [output]
     srts = [] if not srt else _numbered(srt, len(book)) if chapters else [srt]
+    series = [output, *filter(None, [srt])] if chapters else []
     _check_paths([*outputs, *srts, *filter(None, [resume])], files or [])
 
-    async def speak(kept: store.Store) -> dict[str, str]:
+    async def speak(kept: Store) -> dict[str, str]:
         template = Request(
             text=spoken[0].text,
             language=plain_language(language),
@@ -126,18 +129,27 @@ def say(
         for path in (*outputs, *srts):
             with _reporting_writes(path):
                 discard_partials(path)
+        for path in series:
+            _surplus(path, len(book), kept)  # for its refusal, before any work
         keys = asyncio.run(speak(kept))
         tags = {"title": documents[0].title, "artist": documents[0].author}
         for index, (part, path) in enumerate(zip(parts, outputs, strict=True)):
             recording = Recording(part, keys, kept, speed)
             with _reporting_writes(path), replacing(path) as file:
                 recording.write(file, kind, level, tags)
+                if chapters:
+                    kept.record_written(path, file)
             if srts:
                 with _reporting_writes(srts[index]), replacing(srts[index]) as file:
                     is_vtt, cues = srts[index].suffix.lower() == ".vtt", recording.cues()
                     written = subtitles.vtt(cues, ()) if is_vtt else subtitles.srt(cues)
                     file.write(written.encode(errors="replace"))
+                    kept.record_written(srts[index], file)
             typer.echo(f"Wrote {recording.seconds:.1f} s of speech to {path}")
+        for path in (each for name in series for each in _surplus(name, len(book), kept)):
+            with _reporting_writes(path):
+                path.unlink()
+            typer.echo(f"Deleted {path}, which an earlier run wrote")
         kept.keep_only(keys.values())
 
 
@@ -186,6 +198,22 @@ def _numbered(path: Path, count: int) -> list[Path]:
         path.parent / f"{path.stem}-{number:0{width}}{path.suffix}"
         for number in range(1, count + 1)
     ]
+
+
+def _surplus(path: Path, count: int, kept: Store) -> list[Path]:
+    """The chapters that earlier runs wrote, and that this one does not replace."""
+    pattern = f"{glob.escape(path.stem)}-[0-9]*{glob.escape(path.suffix)}"
+    others = set(path.parent.glob(pattern)).difference(_numbered(path, count))
+    with _reporting_writes(path):
+        ours = set(filter(kept.wrote, others))
+    # The next chapter, or the first of a book whose numbers have more or fewer digits.
+    marks = {_numbered(path, count + 1)[-1], *(_numbered(path, n)[0] for n in (1, 100, 1000))}
+    if strays := (others - ours) & marks:
+        fail(
+            f"{min(strays)} would pass for a chapter of this book, which has {count}. It is not "
+            "known to be as Stretto wrote it, so move it away, with any that follow it."
+        )
+    return sorted(ours)
 
 
 def _check_paths(written: list[Path], read: list[Path]) -> None:

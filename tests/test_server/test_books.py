@@ -97,6 +97,29 @@ def test_a_file_and_subtitles_for_each_chapter():
     )
 
 
+def book_of(count):
+    return [text for number in range(count) for text in (f"Chapter {number + 1}", "Cold.")]
+
+
+def test_a_shorter_book_leaves_no_chapter_of_the_longer_one(monkeypatch):
+    monkeypatch.setattr(say, "LONG_TEXT", 1000)
+    run("-o [a].wav --chapters --srt b.srt", book_of(3))
+    own = ["[a]-00.wav", "[a]-99.wav"]
+    for name in own:
+        Path(name).write_bytes(Path("[a]-03.wav").read_bytes())
+    assert "Deleted [a]-03.wav" in run("-o [a].wav --chapters --srt b.srt", book_of(1)).stdout
+    assert names() == sorted([*own, "[a]-01.wav", "[a].resume", "b-01.srt"])
+
+
+@pytest.mark.parametrize("name", ["out-02.wav", "out-001.wav"])
+def test_a_stray_chapter_that_someone_else_wrote_is_refused_and_kept(name, requests):
+    run("-o out.wav --chapters", book_of(2))
+    Path(name).write_text("mine")
+    requests.clear()
+    assert name in run("-o out.wav --chapters", ["New."], exit_code=1).stderr
+    assert Path(name).read_text() == "mine" and Path("out-02.wav").exists() and not requests
+
+
 def test_a_book_with_no_voice_names_the_built_in_one_so_that_it_has_one_speaker(requests):
     run("-o out.flac", PARAGRAPHS[:2])
     assert [request.voice is default_voice() for request in requests] == [True, True]
