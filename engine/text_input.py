@@ -13,12 +13,14 @@ from typing import NamedTuple
 from stretto.engine.sequence import RequestState
 from stretto.engine.word_times import WordTimer
 from stretto.models.contract import Model, Prompt, Reader
+from stretto.models.errors import InputError
 from stretto.models.request import RANGES, Request
 from stretto.models.text.clean import has_speech
-from stretto.models.text.markup import Break, Parser, Run, Style
+from stretto.models.text.markup import MOST_SILENCE, Break, Parser, Run, Style
 
 SEGMENTS_IN_FLIGHT = 3  # prepared and not yet spoken, for each running request
 LONG_PIECE = 1000  # characters; a longer piece is parsed away from the event loop
+USUAL_PAUSE = 0.3  # seconds after a segment, which do not count as added silence
 
 Piece = list[Run | Break]  # An empty one is a flush.
 
@@ -55,16 +57,31 @@ class TextInput:
         self.position = Position(0, 0)  # of the next one
         self.recent: deque[Position] = deque(maxlen=SEGMENTS_IN_FLIGHT)  # of the last ones
         self.suspended = False
+        self._added_pauses = 0.0  # seconds
         self.can_resume = True  # unless its model reads on from piece to piece
 
     async def add(self, text: str) -> None:
         last = self.more is None
         if len(text) > LONG_PIECE:
-            piece = await asyncio.to_thread(self.parser.feed, text, last=last)
+            piece = await asyncio.to_thread(self._parse, text, last)
         else:
-            piece = self.parser.feed(text, last=last)
+            piece = self._parse(text, last)
         if piece or not (text or last):
             self.pieces.append(piece)
+
+    def _parse(self, text: str, last: bool) -> Piece:
+        """Too much silence is refused before any of the piece is spoken."""
+        piece = self.parser.feed(text, last=last)
+        if (added := (self.request.pause or 0) - USUAL_PAUSE) > 0:
+            runs = (replace(self.request, text=run.text) for run in piece if isinstance(run, Run))
+            self._added_pauses += added * sum(1 for run in runs for _ in run.segments())
+        if self._added_pauses + self.parser.all_silence > MOST_SILENCE:
+            raise InputError(
+                f"Pauses and breaks may add {MOST_SILENCE:,g} s at most to one request. "
+                "Shorten the pause, or send the text in several requests.",
+                "pause",
+            )
+        return piece
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Also returns once the request has ended."""

@@ -20,7 +20,7 @@ from stretto.models.text.segment import Span
 from stretto.models.text.tags import Tag
 
 LONGEST_BREAK = 30.0  # seconds, of one or of several in a row
-MOST_SILENCE = 3600.0  # seconds, of all of a text's breaks
+MOST_SILENCE = 3600.0  # seconds, that a request's breaks and its `pause` may add
 DEEPEST_NESTING = 16  # of <prosody> and <voice>
 SPEEDS, VOLUMES = (0.25, 4.0), (0.0, 4.0)
 
@@ -92,7 +92,7 @@ class Parser:
         self._style = Style()
         self._seconds: float | None = None
         self._ends_sentence = False
-        self._silence = self._all_silence = 0.0  # since the last speech, and since the start
+        self._silence = self.all_silence = 0.0  # since the last speech, and since the start
         self._items: list[Run | Break] = []
 
     def feed(self, piece: str, *, last: bool = False) -> list[Run | Break]:
@@ -240,11 +240,11 @@ class Parser:
 
     def _add_break(self, seconds: float) -> None:
         self._silence += seconds
-        self._all_silence += seconds
+        self.all_silence += seconds
         tag = Tag(0, 0, "break")
         if self._silence > LONGEST_BREAK:
             raise tag.error(f"may last {LONGEST_BREAK:g} s at most, with those beside it")
-        if self._all_silence > MOST_SILENCE:
+        if self.all_silence > MOST_SILENCE:
             raise tag.error(f"may add {MOST_SILENCE:,g} s at most to one request")
         self._items.append(Break(seconds))
 
