@@ -6,13 +6,13 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stretto.models.catalog import Collection, Entry, Pause, stamped
+from stretto.models.catalog import Collection, Entry, Pause, Stamp, changes, stamped
 from stretto.models.errors import LoadError
 from stretto.models.registry import character_of
 
@@ -61,6 +61,9 @@ class Catalog:
         if not entry or not await asyncio.wrap_future(self._checker.submit(entry.is_current)):
             await self.refresh()
         return self.collection.models.get(name)
+
+    async def changes(self, stamps: Iterable[tuple[str, Stamp]]) -> list[Stamp]:
+        return await asyncio.wrap_future(self._checker.submit(changes, stamps))
 
     def combine(self, family: str, files: Sequence[Path]) -> str:
         """A name for the model that these files make. It is in no listing."""

@@ -20,9 +20,9 @@ from stretto.engine.memory import MIB, Budget
 from stretto.engine.sequence import ModelState, Pool, StateMemory
 from stretto.kernels.cache import CacheShape
 from stretto.models.audio.clips import RECORDING
-from stretto.models.catalog import Collection, Entry, Pause, stamped
+from stretto.models.catalog import Collection, Entry, Pause, Stamp, recording_base_files, stamped
 from stretto.models.contract import Model, Spec
-from stretto.models.errors import InputError, LoadError, UnknownNameError, some
+from stretto.models.errors import InputError, LoadError, UnknownNameError, may_pass, some
 from stretto.models.recognition import Recogniser
 from stretto.models.threads import DeviceThreads
 from stretto.models.voice import Clip, Voice
@@ -74,6 +74,14 @@ class Lease:
     suspend: Callable[[], None] = lambda: None
 
 
+@dataclass(eq=False)
+class LoadAttempt:
+    """It holds until the model's own files or these change."""
+
+    base_files: list[tuple[str, Stamp]] = field(default_factory=list)
+    failure: str | None = None
+
+
 class ModelManager:
     def __init__(
         self,
@@ -97,6 +105,7 @@ class ModelManager:
         # These are keyed by `Entry.identity`, since a name can come to mean other files.
         self._loads: dict[Hashable, asyncio.Task[None]] = {}
         self._waiters: dict[Hashable, list[asyncio.Future[Lease]]] = defaultdict(list)
+        self._attempts: dict[Hashable, LoadAttempt] = {}
         self.on_demand: dict[Hashable, LoadedModel] = {}
 
         self.recognisers = {n: each for n, each in models.items() if isinstance(each, Recogniser)}
@@ -210,7 +219,21 @@ class ModelManager:
             return loaded.lease()
         if not (entry := await self.catalog.find(name)):
             raise UnknownNameError.among("model", name, self.names)
+        await self._check_last_attempt(entry.identity)
         return await self._lease(name, entry, resuming=False)
+
+    async def _check_last_attempt(self, identity: Hashable) -> None:
+        """Repeats its failure, or forgets it and its model if a base file has changed."""
+        if not (attempt := self._attempts.get(identity)):
+            return
+        changes = await self.catalog.changes(attempt.base_files) if attempt.base_files else []
+        if attempt.failure and not changes:
+            raise LoadError(attempt.failure)
+        # A file that has gone, as when its folder is unmounted, costs no loaded model.
+        if (attempt.failure or any(changes)) and self._attempts.get(identity) is attempt:
+            del self._attempts[identity]
+            if identity in self.on_demand:  # Its requests finish, and no new one finds it.
+                self.on_demand[object()] = self.on_demand.pop(identity)
 
     async def reacquire(self, ended: Lease) -> Lease:
         """The same weights again, for a request whose model was unloaded while it was idle."""
@@ -253,15 +276,17 @@ class ModelManager:
 
     async def _load_on_demand(self, name: str, entry: Entry) -> None:
         """One model loads at a time, in the order asked for, away from the device's threads."""
-        identity = entry.identity
+        identity, attempt = entry.identity, LoadAttempt()
         async with self._turn:
             try:
                 if identity not in self.on_demand:  # or it was draining, and another made way
-                    loaded = await self._bring_in(name, entry)
-                    self.on_demand[identity] = loaded
+                    loaded = await self._bring_in(name, entry, attempt)
+                    self.on_demand[identity], self._attempts[identity] = loaded, attempt
                     self._recount()
                 self._answer(identity, self.on_demand[identity])
             except Exception as error:
+                if attempt.failure:
+                    self._attempts[identity] = attempt
                 self.catalog.report(f"The model {name!r} cannot be loaded. {error}")
                 self._answer(identity, error)
             del self._loads[identity]
@@ -276,14 +301,14 @@ class ModelManager:
             else:
                 waiter.set_result(result.lease())
 
-    async def _bring_in(self, name: str, entry: Entry) -> LoadedModel:
+    async def _bring_in(self, name: str, entry: Entry, attempt: LoadAttempt) -> LoadedModel:
         budget = self._budget
         for older in list(self.on_demand.values()):
             if older.state.name == name and not older.leases:
                 await self._unload(older)
         # Its size is known only afterwards, but fine-tunes are much alike.
         await self._evict_until_it_fits(lambda: budget.used(self._specs()) + self._last_size)
-        model = await self._off_loop(self._load, entry.spec)
+        model = await self._off_loop(self._read, entry.spec, attempt)
         if isinstance(model, Recogniser):
             raise LoadError("A recogniser cannot be loaded on demand: give it as --model.")
         pinned = [each.model.spec for each in (*self.pinned.values(), *self.decodings.values())]
@@ -294,6 +319,14 @@ class ModelManager:
         await self.capture_graphs(loaded)
         self._last_size = budget.own_bytes(model.spec)
         return loaded
+
+    def _read(self, spec: str, attempt: LoadAttempt) -> Model | Recogniser:
+        try:
+            with recording_base_files(attempt.base_files):
+                return self._load(spec)
+        except LoadError as error:
+            attempt.failure = None if may_pass(error) else str(error)
+            raise
 
     async def _evict_until_it_fits(self, needed: Callable[[], int]) -> None:
         """Unload idle models, least recently used first. With none, wait for any to fall idle."""

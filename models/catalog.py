@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +18,8 @@ Pause = Callable[[], None]  # a scan calls it between folders, and may be held u
 Stamp = tuple[int, ...] | None
 Listing = tuple[str, ...]
 StampedFiles = tuple[tuple[str, Stamp], ...]
+
+_base_files: ContextVar[list[tuple[str, Stamp]]] = ContextVar("base_files")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,26 @@ def stamp(path: str) -> Stamp:
 
 def stamped(files: Iterable[Path]) -> StampedFiles:
     return tuple((path, stamp(path)) for path in map(os.path.abspath, files))
+
+
+def changes(stamps: Iterable[tuple[str, Stamp]]) -> list[Stamp]:
+    """The new stamp of each file that has changed. This blocks."""
+    return [now for path, then in stamps if (now := stamp(path)) != then]
+
+
+@contextmanager
+def recording_base_files(stamps: list[tuple[str, Stamp]]) -> Iterator[None]:
+    """Adds to `stamps` what a load on this thread reads besides the files that its spec names."""
+    token = _base_files.set(stamps)
+    try:
+        yield
+    finally:
+        _base_files.reset(token)
+
+
+def record_base_files(files: Iterable[Path]) -> None:
+    """A family calls this before it reads them."""
+    _base_files.get([]).extend(stamped(files))
 
 
 def _listing(folder: str) -> Listing:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -36,6 +37,19 @@ class UnknownNameError(InputError):
 
 class LoadError(RuntimeError):
     """A model could not be loaded. The message says what to do."""
+
+
+class DownloadError(LoadError):
+    """A file could not be fetched from the hub."""
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether a load failed for its network, disk or memory, rather than for what a file holds."""
+    if isinstance(error, DownloadError | MemoryError) or "allocate memory" in str(error):
+        return True
+    if isinstance(error, OSError):  # torch seeks to before the start of a file that is cut short
+        return error.errno not in (errno.ENOENT, errno.EINVAL)
+    return error.__cause__ is not None and may_pass(error.__cause__)
 
 
 def some(names: Iterable[str]) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import importlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -154,6 +155,15 @@ def _advice(unknown: str) -> str:
     listed = (name for name in names if "/" not in name)
     guess = f"Did you mean {close[0]}? " if close else ""
     return f"{guess}Known models: {', '.join(listed)}, and openai/whisper-base or another size."
+
+
+def uncollected_family(folder: Path, names: Sequence[str]) -> str | None:
+    """That of the model in a folder with these files, if it cannot be served from --models-dir."""
+    family = _family_in_config(folder) if "config.json" in names else None
+    others = (each for each in FAMILIES if not each.collection)
+    found = (each for each in others if any(fnmatch.filter(names, p) for p in each.patterns))
+    family = family or next(found, None)
+    return family.name if family else None
 
 
 def _family_in_config(folder: Path) -> Family | None:

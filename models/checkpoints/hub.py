@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from stretto.models.errors import LoadError, first_line
+from stretto.models.errors import DownloadError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def download(repository: str, filename: str, revision: str | None) -> Path:
         _keep_ref(repository, revision)  # another program may be the next to move it
     except Exception as error:  # the hub client raises its own, httpx's and the OS's errors
         url = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{filename}"
-        raise LoadError(
+        raise DownloadError(
             f"Could not download {url}: {first_line(error)}\n"
             "This needs huggingface.co or a mirror in HF_ENDPOINT, HF_HUB_OFFLINE unset, and free "
             "disk space. For an offline host, run `stretto download MODEL` on another machine and "

@@ -18,6 +18,7 @@ from stretto.models.gpt_sovits.configs import read_character
 from stretto.models.gpt_sovits.folders import CONFIG, HALF_FOLDER, MOST_FOLDERS, Home, Walk
 from stretto.models.gpt_sovits.naming import GPT, HALVES, SOVITS, folded, path_parts, readable
 from stretto.models.gpt_sovits.pairing import Training, trainings_in
+from stretto.models.registry import uncollected_family
 from stretto.models.voice import CLIP_EXTENSIONS
 
 FAMILY = "gpt-sovits"
@@ -67,7 +68,11 @@ def _last_reading(*_: object) -> list[tuple[Home, Found]]:
 
 
 def _read(home: Home) -> Found:
-    problems: list[str] = []
+    problems = [
+        f"{path!r} holds a {family} model. Only GPT-SoVITS loads on demand: give it as --model."
+        for path, _, names in home.folders
+        if (family := uncollected_family(Path(path), names))
+    ]
     weights, base_files = [], []
     for path, _ in home.stamps:
         name = folded(path.rpartition(os.sep)[2])

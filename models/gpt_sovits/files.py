@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from stretto.models.catalog import record_base_files
 from stretto.models.checkpoints import hub
 from stretto.models.checkpoints.pickles import read_torch
 from stretto.models.errors import LoadError, blaming
@@ -88,6 +89,12 @@ def find_near(source: Source, pair: tuple[Path, Path], *paths: str) -> Path | No
 
 def find_part(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
     """A shared part, from nearby or else from the hub."""
+    path = _located(source, pair, part)
+    record_base_files([path, *(path / name for name in part.files)])
+    return path
+
+
+def _located(source: Source, pair: tuple[Path, Path], part: Part) -> Path:
     if (config := _config_in(source)) and (stated := read_inference(config).get(part.key)):
         if isinstance(stated, Path):
             return stated

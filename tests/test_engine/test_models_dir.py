@@ -1,6 +1,7 @@
 """Many fine-tunes in one server: finding them, sharing between them, loading and unloading."""
 
 import asyncio
+import errno
 import gc
 import shutil
 import threading
@@ -10,13 +11,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from reference.gpt_sovits.make_checkpoint import HParams, config, save_torch, weights
+from support.collecting import collection_engine, write
 from support.serving import serving
 from support.sovits_cases import FIELDS, VOICES
+from support.speaking import Hummer
 from support.standins import REFERENCE, hear, run
 from typer.testing import CliRunner
 
 from stretto.engine import Engine, LoadError, Request
 from stretto.models.checkpoints import hub
+from stretto.models.errors import DownloadError
+from stretto.models.gpt_sovits.naming import BASE_PAIRS
 from stretto.models.registry import Loader, discover
 from stretto.server.cli import app
 from stretto.server.settings import name_and_spec
@@ -158,3 +163,77 @@ def test_the_check_command_reports(checkpoint, dtype):
     assert result.exit_code == 0 and "FAILED" not in result.output
     assert "Logits: fast, plain" in result.output
     assert ("Audio: batched, alone" in result.output) == (dtype == "float32")
+
+
+def test_a_model_of_another_family_is_reported(tmp_path):
+    write(tmp_path, "Ann/ann.pth", "A/cosyvoice3.yaml", "A/llm.pt", "Pack/B/gepard_config.json")
+    write(tmp_path, "C/config.json", note='{"model_type": "whisper"}')
+    write(tmp_path, "Ann/config.json", note='{"model_type": "hubert"}')
+    found = discover(tmp_path)
+    assert list(found.models) == ["Ann"]
+    assert sorted(problem.partition(" model.")[0] for problem in found.problems) == [
+        f"'{tmp_path / name}' holds a {family}"
+        for name, family in {"A": "cosyvoice", "C": "whisper", "Pack/B": "gepard"}.items()
+    ]
+
+
+@pytest.mark.full
+def test_a_base_file_that_is_replaced_damaged_or_mended_applies_to_the_next_request(
+    tmp_path, checkpoint
+):
+    shutil.copytree(checkpoint("tiny"), tmp_path, dirs_exist_ok=True)
+    gpt, base = (tmp_path / name for name in BASE_PAIRS["gpt-sovits-v2"])
+    (tmp_path / "Ann").mkdir()
+    shutil.copy(gpt, tmp_path / "Ann/ann.ckpt")
+    whole, loads = base.read_bytes(), []
+
+    async def scenario(engine):
+        manager, load = engine._models, engine._models._load
+        manager._load = lambda spec: loads.append(spec) or load(spec)
+        before = await manager.acquire("Ann")
+        base.unlink()
+        assert (await manager.acquire("Ann")).loaded is before.loaded
+        base.write_bytes(whole[:5000])
+        for _ in range(2):
+            with pytest.raises(LoadError, match=f"{base.name} is truncated"):
+                await manager.acquire("Ann")
+        assert len(loads) == 2
+        base.write_bytes(whole)
+        after = await manager.acquire("Ann")
+        assert after.loaded is not before.loaded and before.loaded in manager.loaded
+        for loaded in manager.loaded:
+            loaded.leases.clear()
+
+    run({"reader": Hummer(4)}, scenario, models_dir=tmp_path, max_batch=2)
+
+
+@pytest.mark.parametrize(
+    ("cause", "tries"),
+    [
+        (ValueError("damaged"), 1),
+        (MemoryError(), 2),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), 2),
+        (OSError(errno.EIO, "Input/output error"), 2),
+        (DownloadError("offline"), 2),
+    ],
+)
+def test_a_failure_stands_until_the_files_change_unless_it_may_pass(tmp_path, cause, tries):
+    write(tmp_path, "Ann/ann.pth")
+    engine, loads = collection_engine(tmp_path), []
+
+    def fail(spec):
+        loads.append(spec)
+        raise LoadError("It failed.") from cause
+
+    async def scenario():
+        load, engine._models._load = engine._models._load, fail
+        async with engine:
+            for _ in range(2):
+                with pytest.raises(LoadError, match="It failed"):
+                    await hear(engine, Request(text="Hi.", model="Ann"))
+            engine._models._load = load
+            write(tmp_path, "Ann/ann.pth", note="mended")
+            await hear(engine, Request(text="Hi.", model="Ann"))
+
+    asyncio.run(scenario())
+    assert len(loads) == tries and engine.spoken == [("mended", None)]
