@@ -1,6 +1,6 @@
 """Each Triton kernel against its twin: on a GPU, and on a CPU in Triton's interpreter.
 
-These are `gpu` tests unless TRITON_INTERPRET=1, which `test_kernel_interpreter.py` sets for them.
+These are `gpu` tests unless TRITON_INTERPRET=1, which `test_interpreter.py` sets for them.
 """
 
 import pytest
