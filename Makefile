@@ -3,6 +3,8 @@ TARGET ?= cuda
 BENCH ?= networks launches dry_run fairness busy_host sizing word_times collection text over_http
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt
+# Most of the tests' models are too small to gain from threads, so each core takes whole files.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
 
 .PHONY: run install install-dev test test-full lint bench soak gpu-check docker
 
@@ -13,12 +15,12 @@ install: .venv/installed
 
 install-dev: .venv/installed-dev
 
-# The tests' models are too small to gain from threads, so each core takes whole files instead.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) --maxprocesses 4 $(ARGS)
 
+# Real-size models take several GB in each process.
 test-full: .venv/installed-ray .venv/frameworks/installed
-	$(BIN)/pytest -m "" $(ARGS)
+	$(PYTEST) --maxprocesses 2 -m "" $(ARGS)
 
 lint: .venv/installed-dev .links
 	$(BIN)/ruff check .
