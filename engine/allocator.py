@@ -91,8 +91,12 @@ class Widening:
         self._segments.append(segment)
 
     def allocate(self) -> set[Resource]:
-        """Find them rings that reach their limits. Returns the caches in which some still wait."""
+        """Find them rings that reach their limits, first for those that are being listened to.
+
+        Returns the caches in which some still wait.
+        """
         self._segments = [segment for segment in self._segments if segment.rows]
+        self._segments.sort(key=lambda segment: segment.ahead or not segment.request.streamed)
         short: set[Resource] = set()
         for segment in self._segments:
             if segment.cramped and (cells := segment.request.model.cells) and cells not in short:

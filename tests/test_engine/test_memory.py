@@ -90,6 +90,13 @@ def test_segments_that_all_outgrow_their_rows_at_once_all_finish(spans):
     simulation.assert_pools_are_full()
 
 
+def test_a_listeners_row_is_widened_before_those_that_nobody_is_listening_to():
+    simulation = Simulation(GPU, rows=64, cells=16_000)
+    unstreamed = [Caller(0, [999], streamed=False, prompt=SENTENCE) for _ in range(40)]
+    assert_served(simulation.run([*unstreamed, Caller(0.1, [999], prompt=SENTENCE)]))
+    simulation.assert_pools_are_full()
+
+
 def test_a_row_that_is_already_whole_is_not_widened_by_steps_past_its_limit():
     simulation = Simulation(GPU, cells=16_000)
     scheduler, prompt = simulation.scheduler, replace(SENTENCE, spans=(Span(1805),))
