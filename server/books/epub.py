@@ -9,6 +9,7 @@ import io
 import posixpath
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag
@@ -17,12 +18,12 @@ from xml.etree.ElementTree import Element
 
 from stretto.models.text.charsets import decode_text
 from stretto.models.text.clean import without_markup
-from stretto.server.books import xhtml
+from stretto.server.books import css, xhtml
 from stretto.server.books.document import Block, Document, Kind, Section
 from stretto.server.books.plain import CHAPTER
 
 MAX_DIRECTORY_BYTES = 4 * 2**20  # of the zip's list of files, which is about 40,000 of them
-MAX_INDEX_BYTES = 4 * 2**20  # of the package file, or the table of contents
+MAX_INDEX_BYTES = 4 * 2**20  # of the package file, the table of contents, or a style sheet
 MAX_UNPACKED_BYTES = 32 * 2**20  # of all that is read; pictures and fonts are not
 
 _CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
@@ -55,7 +56,7 @@ class _Archive:
         self._unpacked = 0
         self.names = set(self._zip.namelist())
 
-    def text(self, name: str, limit: int = MAX_UNPACKED_BYTES) -> str:
+    def data(self, name: str, limit: int) -> bytes:
         if name not in self.names:
             raise ValueError(f"It has no {name[:100]!r}.")
         info = self._zip.getinfo(name)
@@ -69,7 +70,10 @@ class _Archive:
         if not is_plain or info.flag_bits & 1:
             raise ValueError(f"{name[:100]!r} has a password, or is packed as no EPUB may be.")
         with self._zip.open(info) as member:
-            data = member.read(info.file_size + 1)
+            return member.read(info.file_size + 1)
+
+    def text(self, name: str, limit: int = MAX_UNPACKED_BYTES) -> str:
+        data = self.data(name, limit)
         try:
             return decode_text(data)
         except ValueError as error:
@@ -125,11 +129,23 @@ def _sections(archive: _Archive, pages: list[str], starts: _Starts, title: str) 
     """With no table of contents, each page is a chapter, named by its first heading."""
     sections = [Section(title)]
     is_listed = not {page for page, _ in starts}.isdisjoint(pages)
+    sheets: dict[str, list[css.Rule]] = {}
+
+    def linked(base: str, link: str) -> list[css.Rule]:
+        """A style sheet that the book lacks hides nothing."""
+        name, _ = _target(base, link)
+        if name in archive.names and name not in sheets:
+            sheets[name] = []  # for one that imports itself
+            sheets[name] = css.rules(archive.data(name, MAX_INDEX_BYTES), partial(linked, name))
+        return sheets.get(name, [])
+
     for page in pages:
         try:
-            parts = xhtml.read(archive.text(page))
+            parts = xhtml.read(archive.text(page), partial(linked, page))
         except xhtml.UnfinishedError:
             raise ValueError(f"{page[:100]!r} has a tag or comment that never ends.") from None
+        except RecursionError:
+            raise ValueError(f"{page[:100]!r} or its style is nested too deeply.") from None
         if not is_listed:
             texts = (p.text for p in parts if isinstance(p, Block) and p.kind is Kind.HEADING)
             sections.append(Section(without_markup(next(texts, ""))))

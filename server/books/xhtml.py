@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import html
 import re
+from collections import Counter
 from html.entities import name2codepoint
 from html.parser import HTMLParser
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement
 
 from stretto.models.text.tables import word_set
+from stretto.server.books import css
 from stretto.server.books.document import Block, Kind
 
 _HEADINGS = word_set("h1 h2 h3 h4 h5 h6")
@@ -32,14 +36,23 @@ class UnfinishedError(ValueError):
     """The page ends inside a tag, a comment, or an element that is not read."""
 
 
-def read(page: str) -> list[Block | str]:
+def read(page: str, linked: css.Linked = lambda _: []) -> list[Block | str]:
     """In order, the blocks and the ids that links could point to."""
-    parser = _Parser()
+    parser, blocks = _Parser(), _Blocks()
     page = _MARKED_SECTION.sub("<!x", page)  # as a comment, where the parser would fail
-    parser.feed(page + "<p>")  # `close` takes quadratic time over tags that never end
-    if parser.rawdata or parser.is_skipping:
+    parser.feed(page + "<p></p>")  # `close` takes quadratic time over tags that never end
+    unread = css.hidden(parser.root, linked)
+    for element in parser.root.iter():
+        if element not in unread and _is_unread(element):
+            unread.update(element.iter())
+    if parser.rawdata or parser.unclosed & unread:
         raise UnfinishedError
-    return parser.parts
+    for event, element, data in parser.events:
+        if event == "start":
+            blocks.start(element, is_read=element not in unread)
+        elif element not in unread:
+            blocks.end(element.tag) if event == "end" else blocks.add(data)
+    return blocks.parts
 
 
 def with_xml_entities(text: str) -> str:
@@ -51,31 +64,67 @@ def with_xml_entities(text: str) -> str:
     )
 
 
+def _is_unread(element: Element) -> bool:
+    roles = f"{element.get('epub:type', '')} {element.get('role', '')}".replace("doc-", "").split()
+    return element.tag in _UNREAD or "hidden" in element.attrib or bool(_UNREAD_ROLES & set(roles))
+
+
 class _Parser(HTMLParser):
+    """Builds a tree for CSS to match, and lists each tag and text with the element it is of."""
+
     def __init__(self) -> None:
         super().__init__()
+        self.root = Element("page")
+        self.events: list[tuple[Literal["start", "end", "text"], Element, str]] = []
+        self.unclosed: set[Element] = set()
+        self._open = [self.root]
+        self._open_tags = Counter[str]()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        element = SubElement(self._open[-1], tag, {name: value or "" for name, value in attrs})
+        if "epub:type" in element.attrib:
+            element.set("{epub}type", element.attrib["epub:type"])  # for [epub|type] in CSS
+        self.events.append(("start", element, ""))
+        if tag not in _VOID:
+            self._open.append(element)
+            self._open_tags[tag] += 1
+            self.unclosed.add(element)
+
+    def handle_endtag(self, tag: str) -> None:
+        """It also ends whatever was left open inside it."""
+        while self._open_tags[tag]:
+            element = self._open.pop()
+            self._open_tags[element.tag] -= 1
+            if element.tag == tag:
+                self.unclosed.remove(element)
+                self.events.append(("end", element, ""))
+                return
+
+    def handle_data(self, data: str) -> None:
+        element = self._open[-1]
+        element.text = element.text or data  # a style sheet, or enough for :empty
+        self.events.append(("text", element, data))
+
+    def unknown_decl(self, data: str) -> None:
+        if data.startswith("CDATA["):
+            self.handle_data(data.removeprefix("CDATA["))
+
+
+class _Blocks:
+    def __init__(self) -> None:
         self.parts: list[Block | str] = []
         self._text: list[str] = []
         self._kind = Kind.PARAGRAPH
-        self._unread, self._depth = "", 0  # the element that is being skipped, and its nesting
         self._inside: set[str] = set()  # of "sup" and "a", which together make a note's mark
 
-    @property
-    def is_skipping(self) -> bool:
-        return bool(self._depth)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {name: value or "" for name, value in attrs}
-        roles = f"{values.get('epub:type', '')} {values.get('role', '')}".replace("doc-", "")
-        is_unread = tag in _UNREAD or "hidden" in values or _UNREAD_ROLES & set(roles.split())
-        if not self._depth and (tag in _BLOCKS or tag == "hr"):
+    def start(self, element: Element, *, is_read: bool) -> None:
+        tag, values = element.tag, element.attrib
+        if tag in _BLOCKS or tag == "hr":
             self._end_block()
         self.parts += filter(None, [values.get("id"), values.get("name") if tag == "a" else None])
-        if self._depth:
-            self._depth += tag == self._unread
-        elif is_unread:
-            self._unread, self._depth = tag, tag not in _VOID
-        elif tag in _HEADINGS:
+        if not is_read:
+            return
+        if tag in _HEADINGS:
             self._kind = Kind.HEADING
         elif tag == "sup" or (tag == "a" and "href" in values):
             self._inside.add(tag)
@@ -89,10 +138,8 @@ class _Parser(HTMLParser):
             written = "".join(f' {name}="{html.escape(value)}"' for name, value in values.items())
             self._text.append(f"<{tag}{written}{'/' * (tag == 'break')}>")
 
-    def handle_endtag(self, tag: str) -> None:
-        if self._depth:
-            self._depth -= tag == self._unread
-        elif tag in _BLOCKS:
+    def end(self, tag: str) -> None:
+        if tag in _BLOCKS:
             self._end_block()
             self._kind = Kind.PARAGRAPH if tag in _HEADINGS else self._kind
         elif tag in _SPEECH_TAGS - {"break"}:
@@ -100,16 +147,12 @@ class _Parser(HTMLParser):
         else:
             self._inside.discard(tag)
 
-    def handle_data(self, data: str) -> None:
+    def add(self, data: str) -> None:
         """A tag that the page shows its reader is text, and no markup."""
         if "sup" in self._inside and _RAISED_NUMBER.fullmatch(data):
             data = "" if "a" in self._inside else data.translate(_AS_SUPERSCRIPT)
-        if not self._depth and (self._text or data.strip()):
+        if self._text or data.strip():
             self._text.append(_TAG_LIKE.sub("&lt;", data))
-
-    def unknown_decl(self, data: str) -> None:
-        if data.startswith("CDATA["):
-            self.handle_data(data.removeprefix("CDATA["))
 
     def _end_block(self) -> None:
         if text := " ".join("".join(self._text).split()):

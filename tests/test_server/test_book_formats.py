@@ -204,6 +204,40 @@ def test_a_bad_epub_is_refused_with_its_cause(tmp_path, options, cause):
         epub.read(epubs.write(tmp_path / "a.epub", {"a.xhtml": "<p>Hi.</p>"}, **options))
 
 
+@pytest.mark.parametrize(
+    ("sheet", "body"),
+    [
+        ("", 'A <b style="color: red; DISPLAY : None">no <i>no</i></b> B'),
+        (".x { display: none }", '<p>A <b class="y x">no<br/><break time="9s"/></b> B</p>'),
+        ("#x, q { visibility: hidden }", 'A <q>no <i style="visibility: visible">B</i></q>'),
+        ("q { display: none } i { display: block }", "A <q><i>no</i></q> B"),
+        (".x > i { display: none }", '<i>A</i> <b class="x"><i>no</i> B</b>'),
+        ("b.x { display: inline } .x { display: none }", 'A <b class="x">B</b><i class="x">no</i>'),
+        ("| { display: none } :has(x|) { display: none }", "A <b>B</b>"),
+        ("b { display: none } b { display: inline }", "A <b>B</b>"),
+        ("b { display: none !important }", 'A B <b style="display: inline">no</b>'),
+        ("b::before, b:hover { display: none } /* b { display: none } */", "A <b>B</b>"),
+        ("@media print, amzn-mobi { b { display: none } }", "A <b>B</b>"),
+        ("@media not amzn-mobi { b { display: none } }", "A B <b>no</b>"),
+        ('[epub|type~="x"] { display: none }', 'A B <b epub:type="x">no</b>'),
+        ("@import; @import 'a.css'; @import url('more/b.css');", "A B <u>no</u>"),
+        ("/* caf\xe9 \x81 */ b:what, { display: none } i { display: none }", "A <b>B</b><i>no</i>"),
+        ("", "<style>/*<![CDATA[*/ b { display: none } /*]]>*/</style>A B <b>no</b>"),
+    ],
+)
+def test_what_css_hides_is_not_read(tmp_path, sheet, body):
+    links = '<link rel="stylesheet" href="../a.css"/><link rel="stylesheet" href="gone.css"/>'
+    files = {"OPS/a.css": sheet.encode("latin-1"), "OPS/more/b.css": "u { display: none }"}
+    path = epubs.write(tmp_path / "a.epub", {"a.xhtml": links + body}, files=files)
+    assert outline(epub.read(path)) == [("Chapter 1", ["A B"])]
+
+
+def test_a_hidden_heading_still_starts_its_chapter(tmp_path):
+    page = '<p>One.</p><h1 id="b" style="display: none">No</h1><p>Two.</p>'
+    path = epubs.write(tmp_path / "a.epub", {"a.xhtml": page}, {"a.xhtml": "A", "a.xhtml#b": "B"})
+    assert outline(epub.read(path)) == [("A", ["One."]), ("B", ["Two."])]
+
+
 def test_an_encrypted_font_is_no_obstacle(tmp_path):
     path = epubs.write(tmp_path / "a.epub", {"a.xhtml": "Hi."}, files=locked("OPS/font.otf"))
     assert outline(epub.read(path)) == [("Chapter 1", ["Hi."])]
