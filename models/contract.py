@@ -141,6 +141,9 @@ class Sequel(ABC):
     def rewind(self) -> None:
         """The segment is starting again from its first part."""
 
+    def preempt(self) -> None:  # noqa: B027
+        """The segment has lost its row and its `state_bytes`, so free what those paid for."""
+
     def recompute(self, tokens: NDArray[np.int64]) -> Prompt:
         """Every part so far and the tokens between them, as one part like the last.
 
