@@ -119,12 +119,24 @@ def _score_scale(dim: int) -> float:
 
 
 @triton.jit
+def _products(queries, keys):
+    """Of each query with each key. "ieee" keeps float32 from being rounded to TF32."""
+    if queries.dtype == tl.float32 and queries.shape[1] > 128:
+        # In Triton 3.6 and 3.7 a thread holds both vectors whole, so wide ones go in halves.
+        q_even, q_odd = tl.split(tl.reshape(queries, queries.shape[0], queries.shape[1] // 2, 2))
+        k_even, k_odd = tl.split(tl.reshape(keys, keys.shape[0], keys.shape[1] // 2, 2))
+        products = tl.dot(q_even, tl.trans(k_even), input_precision="ieee")
+        products = tl.dot(q_odd, tl.trans(k_odd), products, input_precision="ieee")
+    else:
+        products = tl.dot(queries, tl.trans(keys), input_precision="ieee")
+    return products
+
+
+@triton.jit
 def _attend(queries, keys, values, visible, scale, peak, mass, weighted):
     """Fold one block of keys into a running softmax, whose terms are relative to `peak`."""
     keys, values = keys.to(queries.dtype), values.to(queries.dtype)
-    # "ieee" keeps float32 from being rounded to TF32. It does not affect 16-bit operands.
-    scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale
-    scores = tl.where(visible, scores, -float("inf"))
+    scores = tl.where(visible, _products(queries, keys) * scale, -float("inf"))
     new_peak = tl.maximum(peak, tl.max(scores, axis=1))
     decay = tl.exp2(peak - new_peak)
     weights = tl.exp2(scores - new_peak[:, None])
