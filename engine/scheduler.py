@@ -284,6 +284,8 @@ class Scheduler:
 
     def _preempt(self, segment: Segment) -> None:
         """Take a paused segment's row, slot and memory. All is recomputed when its text comes."""
+        assert segment.prompt.sequel
+        segment.prompt.sequel.preempt()
         segment.saved_tokens = segment.tokens.copy()
         segment.revocode_until = max(segment.revocode_until, segment.vocoded)
         segment.vocoded, segment.chunks, segment.filter = 0, 0, None

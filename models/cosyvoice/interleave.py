@@ -16,6 +16,10 @@ TEXT_BLOCK, SPEECH_BLOCK = 5, 15
 Part = TypeVar("Part", bound=LmPrompt)
 
 
+class PageOwner:
+    """The flow keeps a stream's pages for as long as this lives."""
+
+
 class Interleave(Sequel, Generic[Part]):
     """One thread extends `text` and sets `closed`, and another takes.
 
@@ -38,7 +42,11 @@ class Interleave(Sequel, Generic[Part]):
         self._first_text = TEXT_BLOCK * (-(-len(speech) // SPEECH_BLOCK) or int(not opening))
         self.rewind()
 
+    def preempt(self) -> None:
+        self.page_owner = PageOwner()
+
     def rewind(self) -> None:
+        self.page_owner = PageOwner()
         self._read = self._first_text
         self._later: list[tuple[int, Part]] = []  # each later part, with the tokens before it
         self._finished = False

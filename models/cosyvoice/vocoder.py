@@ -19,6 +19,7 @@ from stretto.models.cosyvoice.flow.network import Flow
 from stretto.models.cosyvoice.flow.streams import FlowPiece, FlowStreams
 from stretto.models.cosyvoice.hift.network import Hift
 from stretto.models.cosyvoice.hift.streams import HiftPieces, HiftStreams
+from stretto.models.cosyvoice.interleave import Interleave
 from stretto.models.cosyvoice.llm import SPEECH_TOKENS, LmPrompt
 from stretto.models.program import Ints, Program, Stage
 
@@ -32,6 +33,10 @@ class CosyPrompt(LmPrompt):
     voice: FlowVoice
     streamed: bool
     most_kept: int  # of the flow's pages, besides its voice's
+
+    @property
+    def page_owner(self) -> object:
+        return self.sequel.page_owner if isinstance(self.sequel, Interleave) else self
 
 
 def without_long_silences(tokens: Ints, counts: Ints, version: int) -> list[Ints]:
@@ -68,10 +73,8 @@ class CosyVocoder:
         tokens = without_long_silences(chunks.tokens[:, 0], chunks.counts, self.version)
         facts = zip(slots.tolist(), prompts, tokens, firsts.tolist(), lasts.tolist(), strict=True)
         pieces = [
-            FlowPiece(
-                slot, prompt, prompt.voice, own, prompt.streamed, first, last, prompt.most_kept
-            )
-            for slot, prompt, own, first, last in facts
+            FlowPiece(slot, p.page_owner, p.voice, own, p.streamed, first, last, p.most_kept)
+            for slot, p, own, first, last in facts
         ]
         known = self.flow.plan(pieces, program)
         totals, steps = stretched(known, chunks.speeds, streamed, lasts)

@@ -307,6 +307,25 @@ def test_a_paused_response_gives_up_its_memory_and_goes_on_without_a_seam(model,
     np.testing.assert_allclose(*run(model, scenario, max_batch=2), atol=3e-3, rtol=0)
 
 
+def test_preempted_responses_free_their_pages_though_nobody_takes_their_slots(monkeypatch):
+    monkeypatch.setattr("stretto.engine.scheduler.PREEMPT_SECONDS", 0)
+
+    async def scenario(engine):
+        resume, pieces = asyncio.Event(), ["".join(PIECES), " Is it so?"]
+        calls = [asyncio.create_task(written(engine, pieces, resume.wait)) for _ in range(2)]
+        [runner] = engine._worker.runners.values()
+        held = runner.vocoder.vocoder.flow.streams
+        while sum(map(len, held.values())) < 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        engine._models._memory.size = 1  # so a newcomer needs the memory of both
+        await hear(engine, exactly(2, stream=False))
+        assert not any(held.values())
+        for call in calls:
+            call.cancel()
+
+    run(tiny("v3-tiny"), scenario, max_batch=4)
+
+
 def test_a_reader_starts_another_row_when_one_has_text_enough(model):
     reader, sentence = model.reader(exactly(9)), "Word " * 24 + "end. "
     assert [p.sequel for p in reader.write("Too short. ", 0)] == [None]

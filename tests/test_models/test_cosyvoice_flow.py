@@ -316,7 +316,7 @@ def test_voices_are_shared_and_memory_is_bounded_and_freed(monkeypatch):
     speaking = begin(b, c, b, long)  # the last is too long to keep, but is shared while it speaks
     assert opening_rows(long, b, c) == 0
     begin(b)
-    assert not solver.streams[speaking[0]], "as after a preemption, its slot is another's"
+    assert not solver.streams[speaking[0]], "as after a retry, its slot is another's"
     del speaking
     assert opening_rows(long) == 3
     solver = Solver(flow)  # as another engine has, with the same model

@@ -119,7 +119,7 @@ class FlowStreams:
             stop = stop if piece.last else _settled(stop)
             frames.append(TOKEN_FRAMES * max(stop - voiced, 0))
 
-            if piece.first:  # The slot's last segment may have been preempted, and so live on.
+            if piece.first:  # The slot's last segment may have been retried, and so live on.
                 self._end(piece.slot)
             stream = self.streams.get(piece.owner, {}).get(piece.slot, _Stream())
             if stop > max(stream.solved, voiced):
