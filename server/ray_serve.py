@@ -23,6 +23,8 @@ try:
 except ImportError as error:
     raise LoadError('Ray Serve is an extra. In the checkout, run: pip install ".[ray]"') from error
 
+log = logging.getLogger(__name__)
+
 HEALTH_SECONDS = 2  # Ray replaces a replica that fails three checks in a row
 MOST_WAITING = 256  # in each of Ray's proxies, when no replica can take a request; then 503
 
@@ -38,6 +40,11 @@ def app(args: dict[str, Any]) -> Any:
     settings = Settings(**{name: v for name, v in args.items() if name not in Size.model_fields})
     if settings.device not in ("auto", "cpu", "cuda"):
         raise LoadError("Ray gives each replica its GPU, so device must be auto, cpu or cuda.")
+    if not settings.api_key:  # Ray runs a config file's builder on a node, away from the command.
+        log.warning(
+            "There is no API key: anyone who can reach Ray's HTTP port can synthesise speech, and "
+            "add or delete voices. With a config file, set STRETTO_API_KEY before `ray start`."
+        )
     if settings.device == "auto":
         settings.device = "cuda" if torch.cuda.device_count() else "cpu"
     gpus = int(settings.device == "cuda")

@@ -158,6 +158,15 @@ def test_there_is_a_replica_for_each_gpu(ray, monkeypatch):
         app({"max_bach": 4})
 
 
+@pytest.mark.parametrize("key", ["", "sesame"])
+def test_a_missing_key_is_a_warning(ray, key, monkeypatch, caplog):
+    from stretto.server.ray_serve import app
+
+    monkeypatch.setenv("STRETTO_API_KEY", key)
+    app({})
+    assert ("no API key" in caplog.text) == (not key)
+
+
 def test_replicas_share_the_load_and_disconnects_free_their_rows(cluster):
     with ExitStack() as callers:
         for count in range(1, 9):  # They do not wait for audio, which a full engine holds back.
