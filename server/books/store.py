@@ -37,6 +37,7 @@ _SCHEMA = f"""
     );
     COMMIT;
 """
+# It is optional in version 1, so it is added to a file that lacks it.
 _WRITTEN = "CREATE TABLE IF NOT EXISTS written (fingerprint BLOB PRIMARY KEY)"
 
 

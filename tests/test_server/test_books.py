@@ -220,6 +220,15 @@ def test_what_a_kill_left_while_writing_is_removed():
     assert names() == [other, "out.resume", "out.wav"]
 
 
+def test_a_resume_file_with_no_list_of_written_files_keeps_its_passages(requests):
+    run("-o out.wav", PARAGRAPHS)
+    with closing(sqlite3.connect("out.resume")) as database:
+        database.execute("DROP TABLE written")
+    requests.clear()
+    run("-o out.wav --chapters", PARAGRAPHS)
+    assert not requests and "out-01.wav" in names()
+
+
 def test_a_resume_file_that_cannot_be_used_is_named_and_left_alone():
     def refusal():
         before = Path("out.resume").read_bytes()
