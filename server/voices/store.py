@@ -169,10 +169,11 @@ class VoiceStore:
         raise self._not_an_upload(name, "deleted")
 
     def require_room_for(self, name: str) -> None:
-        if self._is_uploaded(identity := voice_id(name)):
+        if is_uploaded := self._is_uploaded(identity := voice_id(name)):
             self._require_known_format(identity)
         if name in self:
-            message = f"There is already a voice {name!r}. Delete it, or choose another name."
+            advice = "Delete it, or choose" if is_uploaded else "Choose"
+            message = f"There is already a voice {name!r}. {advice} another name."
             raise ConflictError(message, "name", "voice_exists")
         if len(self._upload_ids()) >= self._max_uploads:
             message = f"The limit of {self._max_uploads} uploaded voices is reached. Delete one."

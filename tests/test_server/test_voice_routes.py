@@ -172,6 +172,7 @@ def test_files_dropped_in_while_serving(client, store, tmp_path):
     (tmp_path / "voices/ann.txt").write_text("Hello.\n")
     assert (listed(client), store.get("ann").text) == (["default", "ann"], "Hello.")
     assert problem(upload(client)) == (409, "name", "voice_exists")
+    assert "Delete" not in upload(client).text  # which only an upload allows
     for name in ("ann", "default"):
         assert problem(client.delete(f"{ROUTE}/{name}")) == (409, "voice", "voice_protected")
     assert (tmp_path / "voices/ann.wav").read_bytes() == CLIP
