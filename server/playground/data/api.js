@@ -21,9 +21,11 @@ export function send(path, options = {}) {
 }
 
 async function call(path, options) {
+  const { key } = auth;
   const response = await send(path, options);
   if (response.ok) return response;
   if (response.status === 401) {
+    if (key !== auth.key) return call(path, options); // another key was entered meanwhile
     auth.needed = true;
     auth.onRefused();
     throw new Error("Enter this server's API key at the top of the page.", { cause: 401 });
@@ -59,7 +61,7 @@ export async function listVoices() {
 
 export const createVoice = (body) => json(call("v1/audio/voices", { method: "POST", body }));
 export const readVoice = (nameOrId) => json(call(voicePath(voiceIds.get(nameOrId) ?? nameOrId)));
-export const correctVoice = (id, fields) => post(voicePath(id), fields);
+export const correctVoice = (id, fields) => json(post(voicePath(id), fields));
 export const deleteVoice = (id) => call(voicePath(id), { method: "DELETE" });
 export const readClip = async (id) => (await call(`v1/audio/voice_clips/${id}`)).blob();
 

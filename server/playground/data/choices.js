@@ -11,11 +11,10 @@ const STORAGE_KEY = `stretto ${location.pathname}`;
 export const served = { models: [], voices: [] };
 export const cloners = () => served.models.filter((model) => model.clip_seconds);
 
-let matching = Promise.resolve();
+let matching; // the latest look-up of which models suit the voice
+let kept = "model"; // the one of the two that the user chose last
+let modelIsAutomatic = false; // the page chose it, for some voice
 let remembered = {};
-
-/** Resolves once the model suits the voice. */
-export const matched = () => matching;
 
 export function request() {
   return {
@@ -25,6 +24,13 @@ export function request() {
     language: byId("language").value,
     speed: byId("speed").valueAsNumber,
   };
+}
+
+/** The request, once its model suits its voice. */
+export async function matchedRequest() {
+  const latest = matching;
+  await latest;
+  return latest === matching ? request() : matchedRequest();
 }
 
 function fill(id, options) {
@@ -39,41 +45,50 @@ export async function loadChoices() {
   fill("model", served.models.map((model) => new Option(label(model), model.id)));
   const names = cloners().length ? served.voices.map((voice) => voice.name) : [];
   fill("voice", ["default", ...names].map((name) => new Option(name, name)));
-  match("model");
+  match();
 }
 
 export function chooseVoice(name) {
   byId("voice").value = name;
   if (!byId("voice").value) byId("voice").value = "default"; // it is not on offer
-  match("voice");
+  kept = "voice";
+  match();
 }
 
-/** `kept` is the choice that stays. */
-function match(kept) {
-  matching = matching.then(async () => {
-    write(byId("choice-note"), "");
-    await matchModelAndVoice(kept).catch((error) => {
-      if (error.cause !== 401) showProblem("problem", error.message);
-    });
+function chooseModel() {
+  kept = "model";
+  modelIsAutomatic = false;
+  match();
+}
+
+/** Changes the model or the voice, if the two do not work together. The latest call wins. */
+export function match() {
+  const { voice = "default" } = request();
+  write(byId("choice-note"), "");
+  const lookUp = voice === "default" ? undefined : readVoice(voice);
+  const current = Promise.allSettled([lookUp]).then(([{ value: details, reason: error }]) => {
+    if (current !== matching) return;
+    if (details) matchModelAndVoice(details);
+    if (error && error.cause !== 401) showProblem("problem", error.message);
     offerLanguages();
     byId("request").dispatchEvent(new Event("input"));
   });
+  matching = current;
 }
 
-async function matchModelAndVoice(kept) {
-  const { model, voice } = request();
-  if (!voice || voice === "default") return;
-  const { models, source } = await readVoice(voice);
-  if (model !== request().model || voice !== request().voice) return; // a later match is waiting
-  const wantsOwnModel = kept === "voice" && source === "character";
-  if (model === models[0] || (models.includes(model) && !wantsOwnModel)) return;
+function matchModelAndVoice({ name, models, source }) {
+  const { model } = request();
+  // A character's voice takes its own model, and that model must not outlast it.
+  const wantsFirst = kept === "voice" && (source === "character" || modelIsAutomatic);
+  if (wantsFirst ? model === models[0] : models.includes(model)) return;
   if (kept === "voice" && models.length) {
     byId("model").value = models[0];
-    write(byId("choice-note"), `The model is now ${models[0]}, which can speak as “${voice}”.`);
+    modelIsAutomatic = true;
+    write(byId("choice-note"), `The model is now ${models[0]}, which can speak as “${name}”.`);
   } else {
     byId("voice").value = "default";
     const who = models.length ? `${model} cannot` : "No model here can";
-    write(byId("choice-note"), `${who} speak as “${voice}”, so the voice is now the default.`);
+    write(byId("choice-note"), `${who} speak as “${name}”, so the voice is now the default.`);
   }
 }
 
@@ -98,5 +113,5 @@ export function rememberChoices() {
   });
 }
 
-byId("model").onchange = () => match("model");
-byId("voice").onchange = () => match("voice");
+byId("model").onchange = chooseModel;
+byId("voice").onchange = ({ target }) => chooseVoice(target.value);

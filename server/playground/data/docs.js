@@ -11,6 +11,10 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+/** A description, with what stands between backticks as code. */
+const prose = (text = "") =>
+  text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
 const resolved = (schema) => api.components.schemas[schema.$ref?.split("/").pop()] ?? schema;
 
 /** The names of the types that a schema allows, or its choices. */
@@ -35,7 +39,7 @@ function row({ name, schema, required, input }) {
   const cells = [
     element("code", {}, name),
     kinds(schema).join(", "),
-    notes.filter(Boolean).join(" "),
+    element("span", {}, ...prose(notes.filter(Boolean).join(" "))),
     input ?? "",
   ];
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
@@ -92,7 +96,7 @@ function route(method, path, operation) {
   return element(
     "details",
     {},
-    element("summary", {}, title, operation.description ?? ""),
+    element("summary", {}, title, ...prose(operation.description)),
     element("form", { onsubmit }, table, json || "", button, answer),
   );
 }

@@ -81,17 +81,25 @@ function summary() {
   );
 }
 
-export async function start(settings) {
+/** `pendingSettings` is a promise of the model, the voice and the speed. */
+export async function start(pendingSettings) {
   streams = [];
-  session = new AbortController();
+  const { signal } = (session = new AbortController());
   write(byId("ensemble-status"), "Streaming…");
   refresh();
   try {
-    await streamAll(LINES, settings, session.signal, listener);
+    const settings = await pendingSettings;
+    signal.throwIfAborted();
+    await streamAll(LINES, settings, signal, listener);
   } catch (error) {
+    if (signal.aborted) return;
     for (const stream of streams) if (!stream.take.ended) stream.problem = error.message;
     showProblem("ensemble-problem", error.message);
   }
+  endSession();
+}
+
+function endSession() {
   for (const { take } of streams) take.end();
   write(byId("ensemble-status"), session.signal.aborted ? "Stopped." : summary());
   session = undefined;
@@ -99,7 +107,10 @@ export async function start(settings) {
 
 export function stop() {
   if (!busy()) return;
-  session?.abort();
+  if (session) {
+    session.abort();
+    endSession();
+  }
   for (const stream of streams) {
     stream.player.stop();
     stream.stopped = stream.take.now;

@@ -1,7 +1,14 @@
 // Fills the form from the server, and connects it to the parts of the page.
 
 import { auth, checkAccess } from "./api.js";
-import { chooseVoice, loadChoices, matched, rememberChoices, request } from "./choices.js";
+import {
+  chooseVoice,
+  loadChoices,
+  match,
+  matchedRequest,
+  rememberChoices,
+  request,
+} from "./choices.js";
 import { curlCommand } from "./curl.js";
 import { byId, write } from "./dom.js";
 import * as ensemble from "./ensemble.js";
@@ -10,7 +17,9 @@ import { wakeAudio } from "./player.js";
 import { clearProblems, showProblem } from "./problems.js";
 import * as solo from "./solo.js";
 import { editTranscript, offerCorrections } from "./transcript.js";
-import { offerVoiceList, showVoices, stopClip } from "./voice-list.js";
+import { offerVoiceList, showDetails, showVoices, stopClip } from "./voice-list.js";
+
+let loading = Promise.resolve();
 
 function showRequest() {
   write(byId("speed-shown"), `${request().speed.toFixed(2)}×`);
@@ -18,17 +27,18 @@ function showRequest() {
   write(byId("curl-note"), "");
 }
 
-async function load() {
-  try {
-    await loadChoices();
-    showVoices();
-    byId("add-voice").disabled = false;
-    await checkAccess();
-    if (byId("key-form").contains(document.activeElement)) byId("text").focus();
-    byId("key-form").hidden = true;
-  } catch (error) {
-    if (error.cause !== 401) showProblem("page-problem", error.message);
-  }
+/** Loads run in turn, so that an older listing never replaces a newer one. */
+const load = () => (loading = loading.then(loadNow));
+
+async function loadNow() {
+  const [access, lists] = await Promise.allSettled([checkAccess(), loadChoices().then(showVoices)]);
+  const error = access.reason ?? lists.reason; // without the key, the lists may be refused too
+  if (error && error.cause !== 401) showProblem("page-problem", error.message);
+  if (error) return;
+  byId("add-voice").disabled = false;
+  if (byId("key-form").contains(document.activeElement)) byId("text").focus();
+  byId("key-form").hidden = true;
+  byId("key").value = "";
 }
 
 function silence() {
@@ -37,20 +47,18 @@ function silence() {
   stopClip();
 }
 
-/** Runs `play` with the form's request, once nothing else is playing. */
-async function playAlone(play) {
+function playAlone(play) {
   clearProblems();
   wakeAudio();
-  await matched();
   silence();
-  play(request());
+  play(matchedRequest());
 }
 
 auth.onRefused = () => {
   byId("key-form").hidden = false;
   byId("key").focus();
   const note = auth.key ? "The server refused that key." : "This server needs its API key.";
-  write(byId("key-note"), `${note} The page keeps it only until you leave or reload.`);
+  write(byId("key-note"), `${note} The page forgets it when you reload or close it.`);
 };
 
 byId("key-form").onsubmit = (event) => {
@@ -61,7 +69,7 @@ byId("key-form").onsubmit = (event) => {
 };
 
 byId("request").oninput = showRequest;
-byId("text").oninput = clearProblems;
+for (const id of ["text", "model", "voice", "language"]) byId(id).oninput = clearProblems;
 
 byId("request").onsubmit = (event) => {
   event.preventDefault();
@@ -99,6 +107,17 @@ document.onkeydown = (event) => {
   }
 };
 
+// A double click's second half would stop what its first began, or land behind a closed dialog.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
 offerNewVoices({
   onChange: load,
   onSaved(voice, wasTranscribed) {
@@ -106,7 +125,10 @@ offerNewVoices({
     if (wasTranscribed || voice.warnings.length) editTranscript(voice);
   },
 });
-offerCorrections(load);
+offerCorrections((voice) => {
+  showDetails(voice);
+  match();
+});
 offerVoiceList({ onChange: load, onPlay: silence });
 rememberChoices();
 showRequest();

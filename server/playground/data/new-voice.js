@@ -108,10 +108,9 @@ async function upload(fields, { onChange, onSaved }) {
     if (!isWanted()) return;
     showSaving(undefined);
     byId("save-voice").focus();
-    if (error.cause === 401) dialog.close(); // which uncovers the key's form
-    else report(error.message);
-    return;
+    return report(error.message);
   }
+  if (isWanted()) await onChange();
   if (!isWanted()) {
     await deleteVoice(voice.id).catch((error) => {
       showProblem("voices-problem", `“${voice.name}” was stored all the same. ${error.message}`);
@@ -121,7 +120,6 @@ async function upload(fields, { onChange, onSaved }) {
   close();
   form.reset();
   useClip(undefined);
-  await onChange();
   onSaved(voice, Boolean(voice.heard) && !fields.get("ref_text").trim());
 }
 
@@ -132,6 +130,7 @@ function open() {
   const advice = `Use ${clipRange()} of one speaker who has agreed to it. The server keeps the clip.`;
   write(byId("voice-advice"), clones ? advice : byId("voices-note").textContent);
   dialog.showModal();
+  byId(clones ? "voice-name" : "close-voice").focus();
 }
 
 function close() {

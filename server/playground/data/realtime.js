@@ -26,7 +26,7 @@ function responseCreate(text, index) {
 
 /**
  * Speaks all `texts` at once, and calls `onStart(index)`, `onAudio(index, bytes)` and
- * `onEnd(index, problem)` for each. Rejects if the session as a whole fails.
+ * `onEnd(index, problem)` for each. Rejects if the session as a whole fails or is aborted.
  */
 export function streamAll(texts, { model, voice, speed }, signal, { onStart, onAudio, onEnd }) {
   const socket = connect(model);
@@ -79,7 +79,7 @@ export function streamAll(texts, { model, voice, speed }, signal, { onStart, onA
     socket.onopen = () => {
       socket.onclose = () => reject(new Error("The connection closed before the streams ended."));
     };
-    signal.onabort = resolve;
+    signal.onabort = () => reject(signal.reason);
   }).finally(() => {
     socket.onclose = null;
     socket.close(); // which cancels whatever is still being made

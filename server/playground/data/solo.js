@@ -39,13 +39,18 @@ const refresh = animate(byId("waveform"), () => {
   return busy;
 });
 
-/** The last take stays until this one has audio, so a refusal does not cost it. */
-export async function speak(fields) {
-  const next = (incoming = new Take(fields.input));
+/**
+ * `pendingFields` is a promise of the request. The last take stays until this one has audio, so a
+ * refusal does not cost it.
+ */
+export async function speak(pendingFields) {
+  const next = (incoming = new Take());
   request = new AbortController();
   const { signal } = request;
   refresh();
   try {
+    const fields = await pendingFields;
+    next.text = fields.input;
     await streamSpeech(fields, signal, {
       onWord: (word) => next.words.push(word),
       onAudio(bytes) {

@@ -5,6 +5,7 @@ export const CUSHION = 0.05; // seconds from a late or first chunk's arrival to 
 const PEAK_SAMPLES = 120;
 
 export class Take {
+  text; // that `words` point into
   chunks = []; // {samples, offset, arrives, plays}; offset is seconds into the audio
   stalls = []; // {from, to}
   words = []; // {start, text_start, text_end}; start is seconds into the audio
@@ -14,10 +15,6 @@ export class Take {
   #sent = performance.now();
   #peaks = [];
   #loudest = 3000; // so that near silence is not drawn as loud
-
-  constructor(text) {
-    this.text = text;
-  }
 
   get now() {
     return (performance.now() - this.#sent) / 1000;

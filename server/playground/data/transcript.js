@@ -7,6 +7,12 @@ import { clearProblems, showProblem } from "./problems.js";
 const dialog = byId("edit-dialog");
 const form = byId("edit-form");
 let shown;
+let saving; // the correction that the open dialog is waiting for
+
+function showSaving(fields) {
+  saving = fields;
+  write(byId("edit-status"), fields ? "Saving…" : "");
+}
 
 /** A voice that has just been uploaded may have `heard` and `warnings`. */
 export function editTranscript(voice) {
@@ -24,25 +30,29 @@ export function editTranscript(voice) {
   const isListed = options.some(({ value }) => value === ref_language);
   byId("edit-language").replaceChildren(...options, ...(isListed ? [] : [new Option(ref_language)]));
   byId("edit-language").value = ref_language;
+  clearProblems();
+  showSaving(undefined);
   dialog.showModal();
 }
 
-/** `onSaved` runs after each correction. */
+/** `onSaved` gets the voice after each correction. */
 export function offerCorrections(onSaved) {
   byId("use-heard").onclick = () => (byId("edit-text").value = shown.heard);
   byId("close-edit").onclick = () => dialog.close();
   dialog.onclose = () => write(byId("edit-problem"), "");
   form.onsubmit = async (event) => {
     event.preventDefault();
+    if (saving) return;
     clearProblems();
-    const voice = shown;
-    const isOpen = () => dialog.open && shown === voice;
+    const fields = Object.fromEntries(new FormData(form));
+    const isOpen = () => dialog.open && saving === fields;
+    showSaving(fields);
     try {
-      await correctVoice(voice.id, Object.fromEntries(new FormData(form)));
+      onSaved(await correctVoice(shown.id, fields));
       if (isOpen()) dialog.close();
-      await onSaved();
     } catch (error) {
       showProblem(isOpen() ? "edit-problem" : "voices-problem", error.message);
     }
+    if (saving === fields) showSaving(undefined);
   };
 }

@@ -48,12 +48,26 @@ async function remove(voice) {
   });
   await page.onChange();
   write(byId("voices-status"), `Deleted “${voice.name}”.`);
-  byId("voices-title").focus();
+  if (document.activeElement === document.body) byId("voices-title").focus();
 }
 
 function use(voice) {
   chooseVoice(voice.name);
   byId("speak").focus();
+}
+
+/** Completes a voice's row, if it has one, with what the listing leaves out. */
+export function showDetails(voice) {
+  const { id, source, ref_text, seconds, models } = voice;
+  if (!byId(id)) return;
+  const part = (name) => byId(id).querySelector(`.${name}`);
+  const who = models.length ? `for ${some(models)}` : "no model here can use it";
+  write(part("facts"), `${SOURCES[source]} · ${seconds.toFixed(1)} s · ${who}`);
+  write(part("said"), ref_text || "No transcript.");
+  part("said").classList.toggle("note", !ref_text);
+  part("use").disabled = !models.length;
+  part("edit").disabled = false;
+  part("edit").onclick = () => editTranscript(voice);
 }
 
 function row(voice) {
@@ -62,8 +76,8 @@ function row(voice) {
   write(part("name"), voice.name);
   write(part("facts"), SOURCES[voice.source]);
   item.ariaLabel = voice.name;
-  const edit = async () => editTranscript(await readVoice(voice.id));
-  for (const [name, action] of Object.entries({ play, use, edit, remove })) {
+  item.id = voice.id;
+  for (const [name, action] of Object.entries({ play, use, remove })) {
     part(name).onclick = async () => {
       clearProblems();
       try {
@@ -75,19 +89,10 @@ function row(voice) {
   }
   part("edit").hidden = part("remove").hidden = voice.source !== "upload";
 
-  readVoice(voice.id).then(
-    ({ ref_text, seconds, models }) => {
-      const who = models.length ? `for ${some(models)}` : "no model here can use it";
-      write(part("facts"), `${SOURCES[voice.source]} · ${seconds.toFixed(1)} s · ${who}`);
-      write(part("said"), ref_text || "No transcript.");
-      part("said").classList.toggle("note", !ref_text);
-      part("use").disabled = !models.length;
-    },
-    (error) => {
-      write(part("said"), error.message);
-      part("said").classList.add("note");
-    },
-  );
+  readVoice(voice.id).then(showDetails, (error) => {
+    write(part("said"), error.message);
+    part("said").classList.add("note");
+  });
   return item;
 }
 
@@ -126,5 +131,6 @@ export function offerVoiceList(listeners) {
   byId("more-voices").onclick = () => {
     rows += PAGE;
     addRows();
+    byId("voice-list").children[rows - PAGE].focus();
   };
 }

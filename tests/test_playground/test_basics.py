@@ -1,4 +1,4 @@
-"""The playground in headless Chromium, against a real server behind a path prefix."""
+"""Each part of the playground, used once."""
 
 import os
 import re
@@ -7,71 +7,23 @@ import subprocess
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from support.browsing import HEARD, RAMP, chromium, site
+from support.browsing import HEARD, RAMP, site
 from support.clip_files import tone, wav
+from support.playground import (
+    PHONE,
+    TIME,
+    expect_choice,
+    press,
+    problems,
+    save_voice,
+    store_voice,
+    stored,
+)
 from support.serving import decode, wait_until
 
-VOICES = "v1/audio/voices"
 MARKUP = "<img src=x onerror=alert(1)>  <b>\"Ann\" & 'Bo'</b>"
 AWKWARD = "It's $HOME `id` $(id) !! \\n %s \\\\ \"q\"\n\t@é 你好 🙂 \x7f\u202e\x1b[0m'"
 KEY = "sk/Open=(sesame)%41+é"
-MODELS = ["ramps (clones)", "other (clones)", "reader (one voice)"]
-PHONE, DESKTOP = {"width": 320, "height": 640}, {"width": 1280, "height": 720}
-TIME = re.compile(r"^(\d+ ms|\d+\.\d\d s)$")
-# Notes what the page gives the loudspeaker, and on which sample each piece starts.
-LISTEN = """
-window.heard = [];
-const start = AudioBufferSourceNode.prototype.start;
-AudioBufferSourceNode.prototype.start = function (when) {
-  heard.push([when * this.context.sampleRate, this.buffer.getChannelData(0).join()]);
-  start.call(this, when);
-};
-"""
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with chromium() as browser:
-        permissions = ["microphone", "clipboard-read", "clipboard-write"]
-        tab = browser.new_context(permissions=permissions).new_page()
-        tab.add_init_script(LISTEN)
-        tab.faults = []
-        tab.on("dialog", lambda dialog: dialog.accept() if tab.confirms else dialog.dismiss())
-        tab.on("pageerror", lambda error: tab.faults.append(error))
-        tab.on("console", lambda m: "Security Policy" in m.text and tab.faults.append(m.text))
-        yield tab
-
-
-@pytest.fixture(scope="module")
-def host(tab):
-    with site() as server:
-        yield server
-
-
-@pytest.fixture
-def page(tab, host):
-    tab.faults, tab.confirms = [], True
-    tab.set_viewport_size(DESKTOP)
-    tab.goto(host.home)
-    expect(tab.locator("#model option")).to_have_text(MODELS)
-    yield tab
-    tab.evaluate("sessionStorage.clear(); sessionStorage.__proto__.setItem = () => {}")
-    host.model.reset()
-    host.other.reset()
-    host.ear.gate.set()
-    host.ear.clips.clear()
-    for voice in host.client.get(host.home + VOICES).json()["voices"][1:]:
-        host.client.delete(f"{host.home}{VOICES}/{voice['id']}")
-    assert not tab.faults
-    assert not tab.locator("b, img[onerror]").count()
-
-
-def press(page, name):
-    """With the keyboard, and by the name that a screen reader gives it."""
-    button = page.get_by_role("button", name=name, exact=True)
-    expect(button).to_be_enabled()
-    button.press("Enter")
 
 
 def run_curl(page, folder, **variables):
@@ -82,37 +34,6 @@ def run_curl(page, folder, **variables):
     file = folder / "speech.wav"
     assert list(folder.iterdir()) == ([] if shell.returncode else [file])
     return shell.stderr.decode() if shell.returncode else decode(file.read_bytes())[0]
-
-
-def save_voice(page, name, clip=None, transcript=HEARD):
-    """`clip` is a file's bytes or its path."""
-    if not page.locator("#voice-dialog").is_visible():
-        press(page, "Add a voice")
-    page.get_by_label("Name", exact=True).fill(name)
-    page.locator("#transcript").fill(transcript)
-    clip = clip or wav(tone(3))
-    if isinstance(clip, bytes):
-        clip = {"name": "<b>.wav", "mimeType": "audio/wav", "buffer": clip}
-    page.get_by_label("Clip", exact=True).set_input_files(clip)
-    press(page, "Save voice")
-
-
-def store_voice(host, name, seconds=3):
-    files = {"audio_sample": wav(tone(seconds, 8000), 8000)}
-    host.client.post(host.home + VOICES, data={"name": name}, files=files).raise_for_status()
-
-
-def stored(host):
-    return [voice["name"] for voice in host.client.get(host.home + VOICES).json()["voices"][1:]]
-
-
-def expect_choice(page, model, voice):
-    expect(page.locator("#model")).to_have_value(model)
-    expect(page.locator("#voice")).to_have_value(voice)
-
-
-def problems(page):
-    return page.get_by_role("alert").filter(has_text=re.compile("."))
 
 
 def test_the_page_loads_only_its_own_files_and_labels_its_controls(page, host):
@@ -269,151 +190,6 @@ def test_a_voices_whole_life(page, host):
     assert stored(host) == []
 
 
-@pytest.mark.full
-def test_a_wrong_transcript_is_shown_beside_what_was_heard(page, host):
-    save_voice(page, "ann", transcript="Something else.")
-    dialog = page.get_by_role("dialog", name="Transcript of “ann”")
-    expect(dialog).to_contain_text(HEARD)
-    expect(dialog).not_to_contain_text("ref_text")
-    expect(page.get_by_label("What the clip says")).to_have_value("Something else.")
-    press(page, "Use what was heard")
-    press(page, "Save transcript")
-    expect(page.locator(".said")).to_have_text(HEARD)
-    press(page, "Start 8 streams")
-    expect(page.locator("#ensemble-status")).to_contain_text("8 of 8 finished")
-    assert [request.voice.text for request in host.model.requests] == [HEARD] * 8
-
-
-@pytest.mark.full
-def test_a_refused_clip_is_not_transcribed_and_can_be_trimmed_on_disk(page, host, tmp_path):
-    problem, path = page.locator("#voice-problem"), tmp_path / "clip.wav"
-    press(page, "Add a voice")
-    expect(page.get_by_role("dialog")).to_contain_text("Use 0.5 to 30 seconds")
-    page.get_by_label("Name", exact=True).fill("ann")
-    press(page, "Save voice")
-    expect(problem).to_contain_text("Choose a file or record")
-    save_voice(page, "ann", b"not audio")
-    expect(problem).to_contain_text("not audio in a supported format")
-    for seconds in (0.3, 70, 40):
-        path.write_bytes(wav(tone(seconds, 8000), 8000))
-        page.get_by_label("Clip", exact=True).set_input_files([])
-        save_voice(page, "ann", path)
-        expect(problem).to_contain_text("Use one of 0.5 to 30 seconds.")
-    assert not host.ear.clips
-
-    path.write_bytes(wav(tone(3)))
-    os.utime(path, (1e9, 1e9))  # a browser compares these times only to the second
-    press(page, "Save voice")
-    expect(problem).to_contain_text("The file has changed")
-    save_voice(page, "ann", path)
-    expect_choice(page, "ramps", "ann")
-
-
-@pytest.mark.full
-def test_a_cancelled_voice_is_not_kept_and_leaves_the_form_alone(page, host):
-    host.ear.gate.clear()
-    save_voice(page, "cancelled")
-    expect(page.locator("#voice-status")).to_have_text("Saving…")
-    wait_until(lambda: page.evaluate("1") and host.ear.clips)
-    press(page, "Cancel")
-    press(page, "Add a voice")
-    page.get_by_label("Name", exact=True).fill("next")
-    with page.expect_response(lambda response: response.url.endswith("/voices/default")):
-        host.ear.gate.set()  # The page ends by loading its lists again.
-    assert stored(host) == []
-    expect(page.get_by_label("Name", exact=True)).to_have_value("next")
-    press(page, "Save voice")
-    expect_choice(page, "ramps", "next")
-
-
-@pytest.mark.full
-def test_only_pairs_that_work_are_kept_and_they_outlast_the_page(page, host):
-    store_voice(host, "..", 20)
-    page.reload()
-    expect(page.locator("#language option:enabled")).to_have_text(["Automatic", "English"])
-    page.locator("#voice").select_option("..")
-    expect_choice(page, "other", "..")
-    page.locator("#language").select_option("Japanese")
-    page.reload()
-    expect_choice(page, "other", "..")
-    page.get_by_role("link", name="API reference").click()
-    page.go_back()
-    expect_choice(page, "other", "..")
-    expect(page.locator("#language")).to_have_value("ja")
-    for model in ("ramps", "reader"):
-        page.locator("#model").select_option(model)
-        expect_choice(page, model, "default")
-        expect(page.locator("#choice-note")).to_contain_text(f"{model} cannot speak as “..”")
-        expect(page.locator("#language")).to_have_value("auto")
-        press(page, "Use")
-        expect_choice(page, "other", "..")
-
-
-@pytest.mark.full
-def test_a_long_list_of_voices_comes_in_parts_and_can_be_searched(page, host):
-    for number in range(8):
-        store_voice(host, f"Voice {number}", 1)
-    page.reload()
-    expect(page.locator(".said")).to_have_text([HEARD] * 6)
-    press(page, "Show more")
-    expect(page.locator(".said")).to_have_text([HEARD] * 8)
-    page.get_by_label("Find a voice").fill("voice 7")
-    expect(page.locator(".name")).to_have_text(["Voice 7"])
-
-
-@pytest.mark.full
-def test_a_server_on_which_no_model_clones_says_so(page):
-    with site(clones=False) as plain:
-        store_voice(plain, "ann")
-        page.goto(plain.home)
-        expect(page.get_by_role("listitem", name="ann")).to_contain_text("no model here can use")
-        expect(page.locator("#voice option")).to_have_text(["default"])
-        press(page, "Add a voice")
-        expect(page.get_by_role("dialog")).to_contain_text("No model here clones")
-        expect(page.get_by_role("button", name="Save voice")).to_be_hidden()
-
-
-@pytest.mark.full
-def test_words_are_marked_as_they_are_played(page):
-    page.get_by_label("Text", exact=True).fill("𠮷 <b>one</b>\ntwo three")
-    with page.expect_response("**/speech") as speech:
-        press(page, "Speak")
-    expect(page.locator("#status")).to_have_text("Done.")
-    assert speech.value.request.post_data_json["timestamps"] == "word"
-    # The audio's clock is held at the take's start, and then at its end.
-    page.evaluate("""() => {
-      window.now = 0;
-      Object.defineProperty(BaseAudioContext.prototype, "currentTime", { get: () => now });
-      AudioBufferSourceNode.prototype.start = AudioBufferSourceNode.prototype.stop = () => {};
-    }""")
-    press(page, "Replay")
-    expect(page.locator("mark")).to_have_text("𠮷")
-    page.evaluate("now = 0.64")
-    expect(page.locator("mark")).to_have_text("three")
-    press(page, "Stop")
-    expect(page.locator("mark")).to_have_count(0)
-
-
-@pytest.mark.full
-def test_a_refusal_keeps_the_last_take_and_replay_stops_the_streams(page, host):
-    press(page, "Speak")
-    expect(page.locator("#status")).to_have_text("Done.")
-    host.model.refused = "first"
-    press(page, "Speak")
-    expect(problems(page)).to_contain_text("Cannot say")
-    expect(page.locator("#length")).to_have_text("600 ms")
-    page.locator("#text").evaluate("(box) => box.value = ''")
-    press(page, "Speak")
-    expect(problems(page)).to_have_text(["Type something to say first."])
-
-    host.model.refused, host.model.segments = None, 100_000
-    press(page, "Start 8 streams")
-    expect(page.locator("#ensemble-status")).to_have_text("Streaming…")
-    expect(problems(page)).to_have_count(0)
-    press(page, "Replay")
-    expect(page.locator("#ensemble-status")).to_have_text("Stopped.")
-
-
 def test_at_phone_width_all_fits_and_an_error_is_in_view(page, host):
     store_voice(host, "w" * 100)
     page.set_viewport_size(PHONE)
@@ -421,6 +197,8 @@ def test_at_phone_width_all_fits_and_an_error_is_in_view(page, host):
     expect(page.locator(".said")).to_have_text(HEARD)
     expect(page.locator("tbody th").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    text, speak = (page.locator(each).bounding_box() for each in ("#text", "#speak"))
+    assert speak["y"] + speak["height"] - text["y"] < PHONE["height"]  # so marked words are seen
     host.model.refused = "first"
     page.get_by_label("Text", exact=True).press("Control+Enter")
     expect(problems(page)).to_be_in_viewport(ratio=1)
@@ -512,6 +290,8 @@ def test_the_api_reference_runs_its_examples_with_only_this_server(page, host):
 
     speech = opened("POST /v1/audio/speech")
     expect(speech.locator("tr", has_text="response_format").first).to_contain_text("mp3, opus")
+    page.set_viewport_size(PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     speech.get_by_role("button", name="Send").click()
     expect(speech.locator("output")).to_contain_text("200 audio/wav")
 
