@@ -62,7 +62,8 @@ def beside_idle_callers():
                     callers.enter_context(caller(server))
                 wait_until(lambda: has_settled(server), 600)
                 settled, beside = time.perf_counter() - began, first_audio(server)
-                assert server.metric("stretto_running") == IDLE_CALLERS
+                # The last newcomer has hung up, which the server may not have seen yet.
+                wait_until(lambda: server.metric("stretto_running") == IDLE_CALLERS)
             alone = (before + first_audio(server)) / 2
             print(
                 f"The starter, beside {IDLE_CALLERS} of {caller.__name__}: {1000 * beside:.0f} ms, "
